@@ -1,0 +1,2 @@
+fold_sources = []
+fold_units = []

@@ -1,0 +1,34 @@
+/*
+ * A sealed memfd for each attached client. The daemon creates it. The client maps it, and so do
+ * the ranks that share a segment with the client, in order to wake it.
+ */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "base/util.h"
+
+#define MAX_ALLOCATIONS 4096
+
+/* Names an allocation within its client: generation * MAX_ALLOCATIONS + index, and never zero. */
+static inline uint32_t handle_index(uint32_t handle)
+{
+	return handle % MAX_ALLOCATIONS;
+}
+
+struct client_page {
+	_Atomic uint32_t bell; /* the futex that all of the client's threads sleep on */
+	_Atomic uint32_t sleepers;
+	/* The daemon raises this, and rings, when an allocation that the client mapped is freed. */
+	_Atomic uint32_t unmap_epoch;
+	uint32_t reserved;
+	/* Nonzero during a handover: until then a closed lifeline is not the daemon's death. */
+	_Atomic uint64_t handover_deadline_ns;
+	/* By index, the handles of the client's allocations. The daemon writes them. */
+	_Alignas(CACHE_LINE) _Atomic uint32_t live[MAX_ALLOCATIONS];
+};
+
+/* Wakes the client's sleeping threads. Never blocks. */
+void client_page_ring(struct client_page *page);
+/* Sleeps until `deadline_ns`, unless the bell has rung since it read as `seen`. */
+void client_page_sleep(struct client_page *page, uint32_t seen, uint64_t deadline_ns);

@@ -1,0 +1,170 @@
+/*
+ * The data plane of one proxy thread: its sites and its links. It reads no clock and makes no
+ * system call. Commands come in, events go out, and bytes move through the connections that it is
+ * given, so one thread can run a whole cluster of engines.
+ */
+#pragma once
+
+#include "base/fault.h"
+#include "base/text.h"
+#include "plan/topology.h"
+#include "plan/tuning.h"
+
+struct client_page;
+struct transport_conn;
+
+#define NOTICE_MAX_BYTES 768
+
+/* A communicator's id is random, with its low 16 bits clear; adding a site's index gives its key.
+ */
+#define SITE_INDEX_MASK UINT64_C(0xffff)
+
+struct site_node {
+	uint64_t node; /* a daemon's incarnation; this daemon's own for sites on this node */
+	char name[NAME_BYTES];
+};
+
+struct site_member {
+	uint64_t client; /* as passed to engine_doorbell() */
+	struct client_page *page;
+	uint32_t pid;
+};
+
+/* The engine copies what it needs. `segment` and the pages stay mapped until SITE_RELEASED. */
+struct site_spec {
+	uint64_t key;
+	const char *name;
+	uint32_t ranks;
+	const uint32_t *site_of;	   /* by rank */
+	const struct site_node *nodes;	   /* by site */
+	const struct site_member *members; /* by local index */
+	struct tuning tuning;
+	uint32_t rail;
+	void *segment; /* formatted */
+	uint32_t uid, weight;
+	const char *job;
+};
+
+struct rank_report {
+	uint32_t rank, pid;
+	bool gone;
+	uint64_t collectives_posted, collectives_done; /* the difference is the ring's depth */
+	uint64_t sends_pending, receives_pending, messages_done;
+	uint32_t slots_busy;
+};
+
+struct operation_report {
+	const char *kind, *type; /* static */
+	const char *state;	 /* "posted", "ready", "running", "done" or "failed" */
+	bool is_message;
+	uint32_t rank;	   /* who posted it; for a collective, the first such rank of the site */
+	uint64_t sequence; /* collectives */
+	int32_t peer;	   /* messages; -1 for any source */
+	uint64_t tag;
+	uint64_t count;
+};
+
+#define REPORT_OPERATIONS 32
+#define REPORT_HISTORY 8
+
+struct site_report {
+	uint64_t key;
+	uint32_t rank_count, operation_count, history_count;
+	struct rank_report ranks[SITE_MAX_RANKS];
+	struct operation_report operations[REPORT_OPERATIONS]; /* in flight; the first so many */
+	struct operation_report history[REPORT_HISTORY]; /* the latest collectives, oldest first */
+	uint64_t daemon_chunks; /* node-local chunks that the daemon, not a rank, has run */
+	struct fault failure;
+	struct fault stall; /* why the oldest stalled operation waits; code zero if none does */
+};
+
+struct link_report {
+	uint64_t node;
+	uint32_t rail, epoch;
+	const char *transport; /* static */
+	bool up;
+	uint64_t bytes_sent, bytes_received, bytes_unacknowledged, bytes_resent, window_bytes;
+};
+
+struct engine_report {
+	struct site_report *sites; /* the caller frees both arrays */
+	struct link_report *links;
+	size_t site_count, link_count;
+};
+
+enum engine_command_kind {
+	ENGINE_ADD_SITE, /* spec */
+	/* site, local: the member left, detached or died; the segment tells which. Once every
+	 * member has gone and their last words are out, the site is released. */
+	ENGINE_MEMBER_GONE,
+	/* site: the join failed after ADD_SITE. The site is released and tells nobody. */
+	ENGINE_DISCARD_SITE,
+	/* site, local, handle, memory, bytes, token. Success is followed by one REGION_RELEASED. */
+	ENGINE_EXPOSE,
+	ENGINE_WITHDRAW, /* site, local, handle */
+	ENGINE_NOTICE,	 /* node (the sender), site, memory, bytes: another engine's NOTICE event */
+	/* node, rail, epoch, conn. Replaces an older connection. Takes `conn` even on failure. */
+	ENGINE_ATTACH_LINK,
+	/* node, fault: fails the sites that span the node, and forgets the links to it. */
+	ENGINE_PEER_LOST,
+	ENGINE_REPORT, /* report */
+};
+
+struct engine_command {
+	enum engine_command_kind kind;
+	uint64_t site, node;
+	uint32_t local, handle, rail, epoch;
+	void *memory;
+	uint64_t bytes;
+	void *token;
+	const struct site_spec *spec;
+	struct transport_conn *conn;
+	const struct fault *fault;
+	struct engine_report *report;
+};
+
+enum engine_event_kind {
+	/* node, site, notice, bytes: to be delivered reliably and in order, as ENGINE_NOTICE, to
+	 * the engine that has `site` on `node`, which may be this node. Dropped if there is none.
+	 */
+	ENGINE_EVENT_NOTICE,
+	/* node, rail, epoch: there is traffic for a link that has no connection. It needs one with
+	 * a higher epoch. Sent once for each loss; `node` may be this node. */
+	ENGINE_EVENT_LINK_WANTED,
+	ENGINE_EVENT_REGION_RELEASED, /* token */
+	ENGINE_EVENT_SITE_FAILED,     /* site, fault: for the log and status */
+	ENGINE_EVENT_SITE_RELEASED,   /* site; after all of its REGION_RELEASED */
+};
+
+struct engine_event {
+	enum engine_event_kind kind;
+	uint64_t site, node;
+	uint32_t rail, epoch, bytes;
+	void *token;
+	union {
+		_Alignas(8) unsigned char notice[NOTICE_MAX_BYTES];
+		struct fault fault;
+	};
+};
+
+struct engine_config {
+	uint64_t link_bits_per_s; /* zero: measure it */
+	void (*emit)(void *context, const struct engine_event *event);
+	void *context;
+};
+
+struct engine;
+
+int engine_new(const struct engine_config *config, struct engine **engine);
+/* Only once the transports can touch no memory any more. Emits nothing. */
+void engine_free(struct engine *engine);
+
+/* A command that names a site which has been released yields -ENOENT. */
+int engine_apply(struct engine *engine, const struct engine_command *command, uint64_t now_ns);
+/* The client rang: its sites are polled again. */
+void engine_doorbell(struct engine *engine, uint64_t client);
+/* One bounded round over the active sites and links. True if anything moved. */
+bool engine_progress(struct engine *engine, uint64_t now_ns);
+/* Call before sleeping: clients are told to ring again. Returns when the engine next needs a
+ * round: NEVER, a timer, or `now_ns` if work turned up. */
+uint64_t engine_rest(struct engine *engine, uint64_t now_ns);

@@ -1,0 +1,95 @@
+/*
+ * A link: everything between this daemon and one peer on one rail, for all jobs. Over a transport
+ * that may reorder and break, it delivers short messages once and in order, and moves bulk data in
+ * chunks that the receiver grants and acknowledges. It outlives its connections: after a break it
+ * fences the old one and sends only what is missing. Owning proxy thread only; it reads no clock,
+ * and allocates only in link_new().
+ */
+#pragma once
+
+#include "base/list.h"
+#include "proxy/share.h"
+
+/* The largest message: an eager payload and its header. */
+#define LINK_MESSAGE_BYTES (32 * KIB + 256)
+
+struct link;
+struct transport_conn;
+
+/* How the receiver's grants name a source. Only the sender's host gives it a meaning. */
+struct link_source_id {
+	uint64_t words[2];
+};
+
+/* One end of a bulk transfer. Its owner zeroes it and fills in the first fields. */
+struct link_transfer {
+	char *data;
+	uint64_t bytes; /* not zero */
+	struct share *share;
+	/* Called once, with zero or -ECANCELED, when neither the link nor the transport will touch
+	 * the memory or this struct again. A source ends when all of it has been acknowledged. */
+	void (*done)(struct link_transfer *transfer, int result);
+
+	/* The link's own. */
+	struct list node;
+	struct link_source_id source;
+	uint64_t granted, finished;
+	uint32_t chunks; /* those that still refer to this transfer */
+	bool cancelled;
+};
+
+/* Callbacks run within link and transport calls. They may send, receive and cancel, on any link. */
+struct link_host {
+	/* `data` is 8-byte aligned and valid during the call. It must be taken: there is no retry.
+	 */
+	void (*message)(void *context, const void *data, size_t bytes);
+	/* The source that a grant names. NULL, if it is unknown or cancelled, declines the grant.
+	 */
+	struct link_transfer *(*source)(void *context, const struct link_source_id *id);
+	/* link_reserve() failed earlier and is worth trying again. */
+	void (*writable)(void *context);
+	/* There is traffic and no connection. Once for each loss; `epoch` is the last one's, or 0.
+	 */
+	void (*wanted)(void *context, uint32_t epoch);
+	/* link_progress() has something to do. May be repeated. */
+	void (*active)(void *context);
+	void *context;
+};
+
+struct link_stats {
+	const char *transport; /* static; that of the latest connection, or "none" */
+	uint32_t epoch;
+	bool up;
+	uint64_t bytes_sent, bytes_received, bytes_unacknowledged, bytes_resent, window_bytes;
+};
+
+/* `bits_per_s` is the rail's rate, or zero to measure it. */
+int link_new(const struct link_host *host, uint64_t bits_per_s, struct link **link);
+/* Once link_is_closed(), or when its transport has been torn down. Calls nothing. */
+void link_free(struct link *link);
+
+/* Takes the connection. A newer epoch replaces the present connection; an older one is closed. */
+void link_attach(struct link *link, struct transport_conn *conn, uint32_t epoch);
+/* For good: every transfer that the link knows ends cancelled, and messages are dropped. */
+void link_close(struct link *link);
+bool link_is_closed(const struct link *link);
+
+/* Room for one message, 8-byte aligned, or NULL while the queue is full. link_commit() follows
+ * before any other call on the link, with no more than the reserved length. */
+void *link_reserve(struct link *link, size_t bytes);
+void link_commit(struct link *link, size_t bytes);
+
+/* Fetches the peer's source `id`, which has the same length and is ready to be read. If the peer
+ * declines, the transfer stays pending until it is cancelled. */
+void link_receive(struct link *link, struct link_transfer *transfer,
+		  const struct link_source_id *id);
+/* Ends a source or a receive that has not ended yet. `done` follows, perhaps within this call;
+ * if the peer does not confirm within LINK_CANCEL_NS, the connection is fenced. */
+void link_cancel(struct link *link, struct link_transfer *transfer);
+#define LINK_CANCEL_NS UINT64_C(200000000)
+
+/* Grants, writes, acknowledges and flushes, a bounded amount. True if anything moved. */
+bool link_progress(struct link *link, uint64_t now_ns);
+/* When link_progress() is next needed if no `active` comes first: a time, or NEVER. */
+uint64_t link_deadline(const struct link *link);
+void link_get_stats(const struct link *link, struct link_stats *stats);

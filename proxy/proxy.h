@@ -1,0 +1,40 @@
+/* A proxy thread: an engine, its transports and its loop. These calls are the control thread's. */
+#pragma once
+
+#include "proxy/engine/engine.h"
+
+enum uring_mode {
+	URING_AUTO, /* where the kernel allows it */
+	URING_REQUIRED,
+	URING_OFF,
+};
+
+struct proxy_config {
+	uint32_t index; /* for the thread's name */
+	enum uring_mode uring;
+	uint64_t link_bits_per_s; /* zero: measure it */
+};
+
+struct proxy;
+
+int proxy_start(const struct proxy_config *config, struct proxy **proxy, struct fault *fault);
+/* Joins the thread and frees everything. Events that were not taken are dropped. */
+void proxy_stop(struct proxy *proxy);
+/* "io_uring" or "epoll". */
+const char *proxy_io_name(const struct proxy *proxy);
+
+/* Has the thread apply the command between two rounds, and waits for the result. */
+int proxy_command(struct proxy *proxy, const struct engine_command *command);
+/* ENGINE_ATTACH_LINK over a stream that has been authenticated. Takes the descriptors, even on
+ * failure. They are the same socket, or for a link to this very node the ends of a socketpair. */
+int proxy_attach_stream(struct proxy *proxy, uint64_t node, uint32_t rail, uint32_t epoch,
+			int read_fd, int write_fd);
+
+/* The eventfd is watched for edges and never read, so a client cannot block the thread with it. */
+int proxy_watch_doorbell(struct proxy *proxy, uint64_t client, int eventfd);
+void proxy_unwatch_doorbell(struct proxy *proxy, int eventfd);
+
+/* Readable while events wait. */
+int proxy_event_fd(const struct proxy *proxy);
+/* Takes the oldest event; false when there is none. */
+bool proxy_next_event(struct proxy *proxy, struct engine_event *event);

@@ -1,0 +1,8 @@
+subdir('base')
+subdir('plan')
+subdir('link')
+subdir('sim')
+subdir('daemon')
+subdir('config')
+subdir('system')
+subdir('tools')
