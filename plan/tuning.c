@@ -1,0 +1,15 @@
+#include "plan/tuning.h"
+
+#include "base/util.h"
+
+struct tuning tuning_default(uint32_t slots)
+{
+	return (struct tuning){
+		.planner_version = PLANNER_VERSION,
+		.slots = slots,
+		.local_window = 128 * KIB,
+		.network_window = 512 * KIB,
+		.short_bytes = 32 * KIB,
+		.eager_bytes = 32 * KIB,
+	};
+}
