@@ -1,6 +1,14 @@
 plan_library = static_library(
   'plan',
+  'builder.c',
+  'doubling.c',
+  'exchange.c',
+  'pair_order.c',
+  'plan.c',
+  'shards.c',
+  'signature.c',
   'topology.c',
+  'trees.c',
   'tuning.c',
   dependencies: base,
 )

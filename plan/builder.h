@@ -1,0 +1,96 @@
+/*
+ * The vocabulary that algorithms are written in. They say where values come from and go to; the
+ * builder adds the loads and stores that private memory needs. Errors are sticky.
+ */
+#pragma once
+
+#include "plan/plan.h"
+
+struct builder {
+	struct plan *plan;
+	const struct topology *topology;
+	const struct plan_request *request;
+	struct count_conflict *conflict;
+	uint32_t site, sites, members; /* this site, how many there are, and its ranks */
+	uint64_t everyone;	       /* a bit for each member */
+	uint64_t block_bytes;	       /* of `count` elements */
+	int error;
+};
+
+/* Where a result belongs: at `offset` within block `block` of each of these members' outputs. */
+struct destination {
+	uint64_t members;
+	uint32_t block;
+	uint64_t offset;
+};
+
+#define NOWHERE ((struct destination){ 0 })
+
+/* A send's or a receive's other end. The ranks matter only where their counts may differ. */
+struct route {
+	uint32_t peer, tag;
+	uint32_t from_rank, to_rank;
+};
+
+void builder_begin(struct builder *b, uint64_t window);
+int builder_finish(struct builder *b);
+
+/* The member's bit if `rank` is on this site, or else zero. */
+static inline uint64_t builder_member_bit(const struct builder *b, uint32_t rank)
+{
+	return b->topology->site_of[rank] == b->site ? BIT(b->topology->local_of[rank]) : 0;
+}
+
+static inline uint32_t builder_rank(const struct builder *b, uint32_t member)
+{
+	return topology_rank(b->topology, b->site, member);
+}
+
+/* Sites by rotating distance: at each distance, every site sends to one and hears from one. */
+static inline uint32_t builder_site_after(const struct builder *b, uint32_t distance)
+{
+	return (b->site + distance) % b->sites;
+}
+
+static inline uint32_t builder_site_before(const struct builder *b, uint32_t distance)
+{
+	return (b->site + b->sites - distance) % b->sites;
+}
+
+static inline struct ref ref_at(struct ref ref, uint64_t offset)
+{
+	ref.offset += offset;
+	return ref;
+}
+
+/* A row of the member's table, or its like for a fixed count, in bytes. */
+struct block_row builder_row(struct builder *b, uint32_t member, uint32_t block);
+
+/* A window of scratch memory for a stream of `bytes`. */
+struct ref builder_scratch(struct builder *b, uint64_t bytes);
+/* Part of a member's input, where anyone can read it. */
+struct ref builder_input(struct builder *b, uint32_t member, uint64_t offset, uint64_t bytes);
+struct step *builder_copy(struct builder *b, enum phase phase, struct ref from, struct ref to,
+			  uint64_t bytes);
+/* Has a value copied to its destination once the network is done. */
+void builder_deliver(struct builder *b, struct ref value, uint64_t bytes, struct destination to);
+
+/* Sources are pushed in the order of the fold, and builder_fold() takes all that are pending. */
+void builder_push(struct builder *b, struct operand source);
+/* A member's input, with its factor and a weight of one. */
+struct operand builder_raw(struct builder *b, uint32_t member, uint64_t offset, uint64_t bytes);
+void builder_push_members(struct builder *b, uint64_t offset, uint64_t bytes);
+/* Returns where the result can be read by later steps. */
+struct ref builder_fold(struct builder *b, enum phase phase, uint64_t bytes, struct destination to);
+/* The same for a result that no other step reads, once the network is done. */
+void builder_fold_last(struct builder *b, uint64_t bytes, struct destination to);
+/* The reduction of this site's inputs, ready to leave the node. */
+struct ref builder_site_partial(struct builder *b, uint64_t offset, uint64_t bytes);
+
+struct step *builder_send(struct builder *b, struct route route, struct ref value, uint64_t bytes);
+struct step *builder_receive_at(struct builder *b, struct route route, struct ref at,
+				uint64_t bytes);
+/* Straight into the destination where it can. Returns where the value can be read after a wait. */
+struct ref builder_receive(struct builder *b, struct route route, uint64_t bytes,
+			   struct destination to);
+void builder_wait(struct builder *b, enum step_kind kind);
