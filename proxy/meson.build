@@ -1,0 +1,15 @@
+subdir('engine')
+
+proxy_library = static_library(
+  'proxy',
+  'share.c',
+  'link/channel.c',
+  'link/link.c',
+  'link/receiver.c',
+  'link/sender.c',
+  'link/transfer.c',
+  'link/window.c',
+  engine_sources,
+  dependencies: [ipc, liburing, threads],
+)
+proxy = declare_dependency(link_with: proxy_library, dependencies: [ipc, liburing, threads])

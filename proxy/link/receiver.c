@@ -1,0 +1,177 @@
+/*
+ * The receiving end of bulk transfers: grants, acknowledgements and revocations. Owning proxy
+ * thread only. A place is taken from its grant until its ACK is queued or its DECLINE has come.
+ */
+#include <errno.h>
+
+#include "proxy/link/state.h"
+
+/* Granting beyond the sender's window leaves its scheduler a choice. */
+#define GRANTED_WINDOWS 2
+
+static void stop_granting(struct link_receiver *receiver, struct link_transfer *transfer)
+{
+	list_remove(&transfer->node);
+	list_append(&receiver->granted, &transfer->node);
+}
+
+static struct link_transfer *next_transfer(struct link_receiver *receiver)
+{
+	struct link_transfer *best = NULL;
+
+	list_for_each(transfer, &receiver->wanting, struct link_transfer, node)
+		if (!best || (transfer->share != best->share &&
+			      share_precedes(transfer->share, best->share, SHARE_RECEIVE)))
+			best = transfer;
+	return best;
+}
+
+static void grant_chunk(struct link *link, struct link_transfer *transfer, unsigned index,
+			struct link_grant *grant)
+{
+	struct link_receiver *receiver = &link->receiver;
+	struct link_chunk *chunk = &receiver->chunks[index];
+	uint32_t limit = window_chunk_bytes(&receiver->window);
+
+	*chunk = (struct link_chunk){
+		.transfer = transfer,
+		.offset = transfer->granted,
+		.bytes = (uint32_t)MIN(transfer->bytes - transfer->granted, limit),
+		.tag = (chunk->tag / LINK_PLACES + 1) * LINK_PLACES + index,
+	};
+	*grant = (struct link_grant){
+		.tag = chunk->tag,
+		.bytes = chunk->bytes,
+		.offset = chunk->offset,
+		.source = transfer->source,
+		.place = link->conn->ops->describe(link->conn, transfer->data + chunk->offset,
+						   chunk->bytes),
+	};
+	receiver->open |= BIT(index);
+	receiver->window.in_flight += chunk->bytes;
+	share_charge(transfer->share, SHARE_RECEIVE, chunk->bytes);
+	transfer->chunks++;
+	transfer->granted += chunk->bytes;
+	if (transfer->granted == transfer->bytes)
+		stop_granting(receiver, transfer);
+}
+
+void receiver_grant(struct link *link)
+{
+	struct link_receiver *receiver = &link->receiver;
+
+	while (receiver->window.in_flight < GRANTED_WINDOWS * receiver->window.bytes) {
+		uint64_t vacant = ~(receiver->open | receiver->owes_ack);
+		struct link_transfer *transfer = vacant ? next_transfer(receiver) : NULL;
+		struct link_grant *grant;
+
+		if (!transfer)
+			return;
+		grant = channel_reserve(&link->channel, LINK_GRANT, sizeof(*grant));
+		if (!grant)
+			return;
+		grant_chunk(link, transfer, (unsigned)__builtin_ctzll(vacant), grant);
+		channel_commit(&link->channel, LINK_GRANT, sizeof(*grant));
+	}
+}
+
+static struct link_chunk *find_open(struct link_receiver *receiver, uint32_t tag)
+{
+	struct link_chunk *chunk = &receiver->chunks[tag % LINK_PLACES];
+
+	return receiver->open & BIT(tag % LINK_PLACES) && chunk->tag == tag ? chunk : NULL;
+}
+
+static void close_place(struct link_receiver *receiver, const struct link_chunk *chunk)
+{
+	uint64_t others = ~BIT(chunk->tag % LINK_PLACES);
+
+	receiver->open &= others;
+	receiver->cancelled &= others;
+	receiver->owes_revoke &= others;
+	receiver->window.in_flight -= chunk->bytes;
+}
+
+void *receiver_locate(struct link *link, uint32_t tag, size_t bytes)
+{
+	struct link_chunk *chunk = find_open(&link->receiver, tag);
+
+	if (!chunk || !chunk->transfer || chunk->bytes != bytes)
+		return NULL;
+	return chunk->transfer->data + chunk->offset;
+}
+
+int receiver_landed(struct link *link, uint32_t tag)
+{
+	struct link_receiver *receiver = &link->receiver;
+	struct link_chunk *chunk = find_open(receiver, tag);
+
+	if (!chunk || !chunk->transfer)
+		return -EPROTO;
+	close_place(receiver, chunk);
+	/* link_reserve() pays this first, so it goes ahead of whatever `done` has to say. */
+	receiver->owes_ack |= BIT(tag % LINK_PLACES);
+	receiver->window.delivered += chunk->bytes;
+	link->bytes_received += chunk->bytes;
+	chunk->transfer->finished += chunk->bytes;
+	link_release(chunk);
+	return 0;
+}
+
+int receiver_declined(struct link *link, uint32_t tag)
+{
+	struct link_chunk *chunk = find_open(&link->receiver, tag);
+
+	if (!chunk)
+		return -EPROTO;
+	close_place(&link->receiver, chunk);
+	if (chunk->transfer)
+		stop_granting(&link->receiver, chunk->transfer);
+	link_release(chunk);
+	return 0;
+}
+
+static bool pay(struct link *link, uint64_t *owed, enum link_kind kind)
+{
+	for_each_bit(index, *owed) {
+		if (!channel_post(&link->channel, kind, link->receiver.chunks[index].tag))
+			return false;
+		*owed &= ~BIT(index);
+	}
+	return true;
+}
+
+bool receiver_pay(struct link *link)
+{
+	return pay(link, &link->receiver.owes_ack, LINK_ACK) &&
+	       pay(link, &link->receiver.owes_revoke, LINK_REVOKE);
+}
+
+void receiver_cancel(struct link *link, struct link_transfer *transfer)
+{
+	struct link_receiver *receiver = &link->receiver;
+
+	for_each_bit(index, receiver->open) {
+		struct link_chunk *chunk = &receiver->chunks[index];
+
+		if (chunk->transfer != transfer)
+			continue;
+		stop_granting(receiver, transfer);
+		receiver->owes_revoke |= BIT(index);
+		if (link->conn)
+			link_hold(chunk, &receiver->cancelled);
+		else
+			link_release(chunk);
+	}
+}
+
+void receiver_fenced(struct link *link)
+{
+	struct link_receiver *receiver = &link->receiver;
+	uint64_t cancelled = receiver->cancelled;
+
+	window_pause(&receiver->window);
+	receiver->cancelled = 0;
+	for_each_bit(index, cancelled)
+		link_release(&receiver->chunks[index]);
+}

@@ -1,0 +1,71 @@
+/*
+ * The measured rate is a peak that decays slowly, from a generous start. An average would spiral
+ * down on a busy host: a late wake-up lowers the rate, hence the window, hence the rate.
+ */
+#include "proxy/link/window.h"
+
+#include "base/clock.h"
+#include "proxy/link/wire.h"
+
+#define QUEUE_NS (400 * NS_PER_US) /* beyond the round trip: what a small message may wait */
+#define SAMPLE_NS (2 * NS_PER_MS)
+#define DECAY_NS (400 * NS_PER_MS) /* of busy time, for the peak to fall by a factor of e */
+#define LONGEST_SAMPLE_NS (DECAY_NS / 8)
+#define FIRST_BYTES_PER_MS (10 * MIB)
+
+#define CHUNKS_PER_WINDOW 4
+#define MIN_CHUNK_BYTES (16 * KIB)
+#define MIN_CONFIGURED_BYTES (2 * MIN_CHUNK_BYTES)
+#define MIN_MEASURED_BYTES (128 * KIB)
+#define MAX_BYTES (LINK_PLACES * TRANSPORT_CHUNK_BYTES)
+
+static void resize(struct window *window, uint64_t round_trip_ns)
+{
+	uint64_t delay_ns = QUEUE_NS + MIN(round_trip_ns, NS_PER_S);
+	uint64_t bytes = MIN(window->bytes_per_ms, GIB) * delay_ns / NS_PER_MS;
+	uint64_t least = window->measures ? MIN_MEASURED_BYTES : MIN_CONFIGURED_BYTES;
+
+	window->bytes = CLAMP(bytes, least, MAX_BYTES);
+}
+
+void window_init(struct window *window, uint64_t bits_per_s)
+{
+	*window = (struct window){
+		.measures = !bits_per_s,
+		.bytes_per_ms = bits_per_s ? bits_per_s / 8000 : FIRST_BYTES_PER_MS,
+	};
+	resize(window, 0);
+}
+
+static void sample(struct window *window)
+{
+	uint64_t rate = window->delivered * NS_PER_MS / window->busy_ns;
+	uint64_t decay = window->bytes_per_ms * MIN(window->busy_ns, LONGEST_SAMPLE_NS) / DECAY_NS;
+
+	window->bytes_per_ms = MAX(rate, window->bytes_per_ms - decay);
+	window->delivered = 0;
+	window->busy_ns = 0;
+}
+
+void window_update(struct window *window, uint64_t round_trip_ns, uint64_t now_ns)
+{
+	if (window->was_busy)
+		window->busy_ns += now_ns - window->updated_ns;
+	window->was_busy = window->in_flight > 0;
+	window->updated_ns = now_ns;
+	if (window->measures && window->delivered && window->busy_ns >= SAMPLE_NS + round_trip_ns)
+		sample(window);
+	resize(window, round_trip_ns);
+}
+
+void window_pause(struct window *window)
+{
+	window->was_busy = false;
+}
+
+uint32_t window_chunk_bytes(const struct window *window)
+{
+	uint64_t bytes = round_up(window->bytes / CHUNKS_PER_WINDOW, MIN_CHUNK_BYTES);
+
+	return (uint32_t)MIN(bytes, TRANSPORT_CHUNK_BYTES);
+}

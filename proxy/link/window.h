@@ -1,0 +1,22 @@
+/* How many bytes may be under way in one direction of a link: its rate times a short delay. */
+#pragma once
+
+#include "base/util.h"
+
+struct window {
+	uint64_t bytes;
+	uint64_t in_flight; /* kept by the owner */
+	uint64_t delivered; /* raised by the owner; reset with each sample */
+
+	uint64_t bytes_per_ms;
+	uint64_t busy_ns, updated_ns;
+	bool measures, was_busy;
+};
+
+/* `bits_per_s` is the rail's rate, or zero to measure it. */
+void window_init(struct window *window, uint64_t bits_per_s);
+/* Call soon after `in_flight` changes. Only time with bytes in flight counts toward the rate. */
+void window_update(struct window *window, uint64_t round_trip_ns, uint64_t now_ns);
+/* Time without a connection says nothing about the rate. */
+void window_pause(struct window *window);
+uint32_t window_chunk_bytes(const struct window *window);
