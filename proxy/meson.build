@@ -2,6 +2,8 @@ subdir('engine')
 
 proxy_library = static_library(
   'proxy',
+  'event_queue.c',
+  'proxy.c',
   'share.c',
   'link/channel.c',
   'link/link.c',
@@ -9,6 +11,9 @@ proxy_library = static_library(
   'link/sender.c',
   'link/transfer.c',
   'link/window.c',
+  'transport/poller.c',
+  'transport/tcp.c',
+  'transport/tcp_stream.c',
   engine_sources,
   dependencies: [ipc, liburing, threads],
 )

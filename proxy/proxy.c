@@ -1,0 +1,344 @@
+/*
+ * A proxy thread and its mailbox. Between start and stop, only the thread touches the engine, the
+ * poller and the transports: the control thread sends it calls, one at a time, and waits.
+ */
+#include "proxy/proxy.h"
+
+#include <semaphore.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/list.h"
+#include "base/log.h"
+#include "base/spin.h"
+#include "proxy/event_queue.h"
+#include "proxy/transport/tcp.h"
+
+struct call {
+	int (*run)(struct proxy *proxy, const struct call *call);
+	struct engine_command command;
+	uint64_t client;
+	int fd, write_fd;
+	int result;
+};
+
+struct doorbell {
+	struct poller_watch watch;
+	struct list node;
+	struct engine *engine;
+	uint64_t client;
+	int fd;
+};
+
+struct proxy {
+	struct engine *engine;
+	struct poller *poller;
+	struct tcp *tcp;
+	struct list doorbells;
+	bool stopping;
+
+	pthread_t thread;
+	_Atomic(struct call *) mailbox;
+	sem_t answered;
+	int wake_fd;
+	struct poller_watch wake;
+	struct event_queue events;
+};
+
+static bool serve_mailbox(struct proxy *proxy)
+{
+	/* Pairs with the release in call_thread(). */
+	struct call *call = atomic_load_explicit(&proxy->mailbox, memory_order_acquire);
+
+	if (!call)
+		return false;
+	atomic_store_explicit(&proxy->mailbox, NULL, memory_order_relaxed);
+	call->result = call->run(proxy, call);
+	sem_post(&proxy->answered);
+	return true;
+}
+
+static int call_thread(struct proxy *proxy, struct call *call)
+{
+	atomic_store_explicit(&proxy->mailbox, call, memory_order_release);
+	eventfd_write(proxy->wake_fd, 1);
+	while (sem_wait(&proxy->answered) < 0)
+		continue;
+	return call->result;
+}
+
+static void rest(struct proxy *proxy, uint64_t now_ns)
+{
+	uint64_t deadline_ns = engine_rest(proxy->engine, now_ns);
+
+	if (deadline_ns > now_ns && tcp_rest(proxy->tcp))
+		poller_sleep(proxy->poller, now_ns, deadline_ns);
+}
+
+static void *run(void *argument)
+{
+	struct proxy *proxy = argument;
+	struct spin spin = { 0 };
+
+	while (!proxy->stopping) {
+		uint64_t now_ns = clock_now_ns();
+		bool moved;
+
+		/* The mailbox is read after the poller, which may have taken its wake-up. */
+		poller_poll(proxy->poller, now_ns);
+		moved = serve_mailbox(proxy);
+		moved |= tcp_poll(proxy->tcp, now_ns);
+		now_ns = clock_now_ns();
+		if (engine_progress(proxy->engine, now_ns) || moved)
+			spin_reset(&spin);
+		else if (!spin_wait(&spin, now_ns))
+			rest(proxy, now_ns);
+	}
+	/* Here, because what a thread has given io_uring ends with the thread. */
+	tcp_free(proxy->tcp);
+	proxy->tcp = NULL;
+	return NULL;
+}
+
+static void on_wake(UNUSED struct poller_watch *watch, UNUSED uint32_t events)
+{
+}
+
+static void on_doorbell(struct poller_watch *watch, UNUSED uint32_t events)
+{
+	struct doorbell *doorbell = CONTAINER_OF(watch, struct doorbell, watch);
+
+	engine_doorbell(doorbell->engine, doorbell->client);
+}
+
+static void emit(void *context, const struct engine_event *event)
+{
+	event_queue_push(context, event);
+}
+
+static void proxy_free(struct proxy *proxy)
+{
+	tcp_free(proxy->tcp);
+	if (proxy->engine)
+		engine_free(proxy->engine);
+	poller_free(proxy->poller);
+	list_for_each_safe(doorbell, &proxy->doorbells, struct doorbell, node)
+		free(doorbell);
+	if (proxy->wake_fd >= 0)
+		close(proxy->wake_fd);
+	event_queue_destroy(&proxy->events);
+	sem_destroy(&proxy->answered);
+	free(proxy);
+}
+
+static int make_parts(struct proxy *proxy, const struct proxy_config *config)
+{
+	struct engine_config engine_config = {
+		.link_bits_per_s = config->link_bits_per_s,
+		.emit = emit,
+		.context = &proxy->events,
+	};
+	int r = event_queue_init(&proxy->events);
+
+	if (r < 0)
+		return r;
+	proxy->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	if (proxy->wake_fd < 0)
+		return -errno;
+	r = poller_new(&proxy->poller);
+	if (r < 0)
+		return r;
+	r = poller_watch(proxy->poller, proxy->wake_fd, &proxy->wake);
+	if (r < 0)
+		return r;
+	r = tcp_new(proxy->poller, &proxy->tcp);
+	if (r < 0)
+		return r;
+	return engine_new(&engine_config, &proxy->engine);
+}
+
+static int choose_io(struct proxy *proxy, const struct proxy_config *config, struct fault *fault)
+{
+	int r = config->uring == URING_OFF ? 0 : poller_use_uring(proxy->poller);
+
+	if (r < 0 && config->uring == URING_REQUIRED)
+		return fault_set(fault, r,
+				 "io_uring is required but cannot be used here (%s); allow it, or "
+				 "stop requiring it and epoll will serve",
+				 strerror(-r));
+	if (r < 0 && config->index == 0)
+		log_info("io_uring cannot be used here (%s); using epoll", strerror(-r));
+	return 0;
+}
+
+static int start_thread(struct proxy *proxy, uint32_t index)
+{
+	sigset_t all, old;
+	char name[16];
+	int r;
+
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &old);
+	r = -pthread_create(&proxy->thread, NULL, run, proxy);
+	pthread_sigmask(SIG_SETMASK, &old, NULL);
+	if (r < 0)
+		return r;
+	snprintf(name, sizeof(name), "rail-proxy%u", index % 100000);
+	pthread_setname_np(proxy->thread, name);
+	return 0;
+}
+
+static int cannot_start(struct fault *fault, int code)
+{
+	return fault_set(fault, code, "cannot start a proxy thread: %s", strerror(-code));
+}
+
+static int bring_up(struct proxy *proxy, const struct proxy_config *config, struct fault *fault)
+{
+	int r = make_parts(proxy, config);
+
+	if (r < 0)
+		return cannot_start(fault, r);
+	r = choose_io(proxy, config, fault);
+	if (r < 0)
+		return r;
+	r = start_thread(proxy, config->index);
+	return r < 0 ? cannot_start(fault, r) : 0;
+}
+
+int proxy_start(const struct proxy_config *config, struct proxy **proxy, struct fault *fault)
+{
+	struct proxy *made = calloc(1, sizeof(*made));
+	int r;
+
+	if (!made)
+		return cannot_start(fault, -ENOMEM);
+	list_init(&made->doorbells);
+	sem_init(&made->answered, 0, 0);
+	made->wake_fd = -1;
+	made->wake.ready = on_wake;
+	r = bring_up(made, config, fault);
+	if (r < 0) {
+		proxy_free(made);
+		return r;
+	}
+	*proxy = made;
+	return 0;
+}
+
+static int run_stop(struct proxy *proxy, UNUSED const struct call *call)
+{
+	proxy->stopping = true;
+	return 0;
+}
+
+void proxy_stop(struct proxy *proxy)
+{
+	if (!proxy)
+		return;
+	call_thread(proxy, &(struct call){ .run = run_stop });
+	pthread_join(proxy->thread, NULL);
+	proxy_free(proxy);
+}
+
+const char *proxy_io_name(const struct proxy *proxy)
+{
+	return poller_name(proxy->poller);
+}
+
+static int run_command(struct proxy *proxy, const struct call *call)
+{
+	return engine_apply(proxy->engine, &call->command, clock_now_ns());
+}
+
+int proxy_command(struct proxy *proxy, const struct engine_command *command)
+{
+	return call_thread(proxy, &(struct call){ .run = run_command, .command = *command });
+}
+
+static int run_attach(struct proxy *proxy, const struct call *call)
+{
+	struct engine_command command = call->command;
+	int r = tcp_adopt(proxy->tcp, call->fd, call->write_fd, &command.conn);
+
+	return r < 0 ? r : engine_apply(proxy->engine, &command, clock_now_ns());
+}
+
+int proxy_attach_stream(struct proxy *proxy, uint64_t node, uint32_t rail, uint32_t epoch,
+			int read_fd, int write_fd)
+{
+	struct call call = {
+		.run = run_attach,
+		.command = { .kind = ENGINE_ATTACH_LINK,
+			     .node = node,
+			     .rail = rail,
+			     .epoch = epoch },
+		.fd = read_fd,
+		.write_fd = write_fd,
+	};
+
+	return call_thread(proxy, &call);
+}
+
+static int run_watch(struct proxy *proxy, const struct call *call)
+{
+	struct doorbell *doorbell = malloc(sizeof(*doorbell));
+	int r;
+
+	if (!doorbell)
+		return -ENOMEM;
+	*doorbell = (struct doorbell){
+		.watch.ready = on_doorbell,
+		.engine = proxy->engine,
+		.client = call->client,
+		.fd = call->fd,
+	};
+	r = poller_watch(proxy->poller, call->fd, &doorbell->watch);
+	if (r < 0) {
+		free(doorbell);
+		return r;
+	}
+	list_append(&proxy->doorbells, &doorbell->node);
+	return 0;
+}
+
+int proxy_watch_doorbell(struct proxy *proxy, uint64_t client, int eventfd)
+{
+	struct call call = { .run = run_watch, .client = client, .fd = eventfd };
+
+	return call_thread(proxy, &call);
+}
+
+static int run_unwatch(struct proxy *proxy, const struct call *call)
+{
+	list_for_each(doorbell, &proxy->doorbells, struct doorbell, node) {
+		if (doorbell->fd != call->fd)
+			continue;
+		poller_unwatch(proxy->poller, doorbell->fd);
+		list_remove(&doorbell->node);
+		free(doorbell);
+		break;
+	}
+	return 0;
+}
+
+void proxy_unwatch_doorbell(struct proxy *proxy, int eventfd)
+{
+	call_thread(proxy, &(struct call){ .run = run_unwatch, .fd = eventfd });
+}
+
+int proxy_event_fd(const struct proxy *proxy)
+{
+	return proxy->events.fd;
+}
+
+bool proxy_next_event(struct proxy *proxy, struct engine_event *event)
+{
+	return event_queue_pop(&proxy->events, event);
+}

@@ -1,0 +1,171 @@
+/* The framing of the stream transport. Owning proxy thread only. */
+#include "proxy/transport/tcp_stream.h"
+
+#include <errno.h>
+#include <string.h>
+
+#define COPY_BYTES 512 /* a body this short is cheaper to copy than to gather */
+/* Read past the present record while a chunk may follow, since that much of it is copied twice. */
+#define LOOK_AHEAD_BYTES (8 * KIB)
+#define LONGEST_FRAME_RECORD (8 + sizeof(struct tcp_record) + TRANSPORT_FRAME_BYTES)
+
+void tcp_output_init(struct tcp_output *output)
+{
+	output->first = output->count = output->staged_bytes = output->padding = 0;
+}
+
+static void add_part(struct tcp_output *output, const void *data, size_t bytes)
+{
+	if (output->count > output->first) {
+		struct iovec *last = &output->parts[output->count - 1];
+
+		if ((char *)last->iov_base + last->iov_len == data) {
+			last->iov_len += bytes;
+			return;
+		}
+	}
+	output->parts[output->count++] = (struct iovec){ (void *)data, bytes };
+}
+
+bool tcp_output_add(struct tcp_output *output, struct tcp_record record, const void *head,
+		    size_t head_bytes, const void *body, size_t body_bytes)
+{
+	size_t copied = body_bytes <= COPY_BYTES ? body_bytes : 0;
+	size_t bytes = output->padding + sizeof(record) + head_bytes + copied;
+	char *start = output->staged + output->staged_bytes, *at = start;
+
+	if (output->count + 2 > TCP_OUTPUT_PARTS || output->staged_bytes + bytes > TCP_OUTPUT_BYTES)
+		return false;
+	memset(at, 0, 8);
+	at = mempcpy(at + output->padding, &record, sizeof(record));
+	if (head_bytes)
+		at = mempcpy(at, head, head_bytes);
+	if (copied)
+		memcpy(at, body, copied);
+	add_part(output, start, bytes);
+	if (body_bytes > copied)
+		add_part(output, body, body_bytes);
+	output->staged_bytes += (uint32_t)bytes;
+	output->padding = (uint32_t)(-(head_bytes + body_bytes) % 8);
+	return true;
+}
+
+bool tcp_output_gather(struct tcp_output *output, struct msghdr *message)
+{
+	message->msg_iov = output->parts + output->first;
+	message->msg_iovlen = output->count - output->first;
+	return message->msg_iovlen > 0;
+}
+
+void tcp_output_advance(struct tcp_output *output, size_t bytes)
+{
+	for (; output->first < output->count; output->first++) {
+		struct iovec *part = &output->parts[output->first];
+
+		if (bytes < part->iov_len) {
+			part->iov_base = (char *)part->iov_base + bytes;
+			part->iov_len -= bytes;
+			return;
+		}
+		bytes -= part->iov_len;
+	}
+	output->first = output->count = output->staged_bytes = 0;
+}
+
+void tcp_input_init(struct tcp_input *input)
+{
+	input->begin = input->end = input->target_bytes = 0;
+}
+
+/* The next record's header, and the offset of its bytes; zero if the header is not all there. */
+static uint32_t peek(const struct tcp_input *input, struct tcp_record *record)
+{
+	uint32_t start = (uint32_t)round_up(input->begin, 8);
+
+	if (start + sizeof(*record) > input->end)
+		return 0;
+	memcpy(record, input->buffer + start, sizeof(*record));
+	return start + sizeof(*record);
+}
+
+static void compact(struct tcp_input *input)
+{
+	uint32_t shift = input->begin - input->begin % 8;
+
+	if (input->begin != input->end && input->begin + LONGEST_FRAME_RECORD <= TCP_INPUT_BYTES)
+		return;
+	memmove(input->buffer + input->begin - shift, input->buffer + input->begin,
+		input->end - input->begin);
+	input->begin -= shift;
+	input->end -= shift;
+}
+
+size_t tcp_input_scatter(struct tcp_input *input, bool expects_writes, struct msghdr *message)
+{
+	size_t limit = TCP_INPUT_BYTES;
+
+	compact(input);
+	if (expects_writes || input->target_bytes) {
+		struct tcp_record record;
+		uint32_t start = peek(input, &record);
+
+		limit = MIN(limit, (start ? start + record.bytes : input->end) + LOOK_AHEAD_BYTES);
+	}
+	input->parts[0] =
+		(struct iovec){ input->target_bytes ? input->target : NULL, input->target_bytes };
+	input->parts[1] = (struct iovec){ input->buffer + input->end, limit - input->end };
+	message->msg_iovlen = input->target_bytes ? 2 : 1;
+	message->msg_iov = input->parts + 2 - message->msg_iovlen;
+	return input->target_bytes + limit - input->end;
+}
+
+static int take_chunk(struct tcp_input *input, struct tcp_record record, uint32_t start,
+		      struct transport_conn *conn)
+{
+	uint32_t bytes = record.bytes & ~TCP_RECORD_CHUNK;
+	uint32_t present = MIN(bytes, input->end - start);
+	char *target = conn->upcalls->locate(conn->owner, record.tag, bytes);
+
+	if (!target)
+		return -EPROTO;
+	memcpy(target, input->buffer + start, present);
+	if (present == bytes) {
+		input->begin = start + bytes;
+		conn->upcalls->landed(conn->owner, record.tag);
+		return 0;
+	}
+	input->target = target + present;
+	input->target_bytes = bytes - present;
+	input->tag = record.tag;
+	input->begin = input->end = bytes % 8;
+	return 0;
+}
+
+int tcp_input_advance(struct tcp_input *input, size_t bytes, struct transport_conn *conn,
+		      const bool *stop)
+{
+	uint32_t direct = (uint32_t)MIN(bytes, input->target_bytes), start;
+	struct tcp_record record;
+
+	input->end += (uint32_t)(bytes - direct);
+	if (direct) {
+		input->target += direct;
+		input->target_bytes -= direct;
+		if (!input->target_bytes)
+			conn->upcalls->landed(conn->owner, input->tag);
+	}
+	while (!*stop && (start = peek(input, &record))) {
+		if (record.bytes & TCP_RECORD_CHUNK) {
+			if (take_chunk(input, record, start, conn) < 0)
+				return -EPROTO;
+			continue;
+		}
+		if (record.bytes > TRANSPORT_FRAME_BYTES)
+			return -EPROTO;
+		if (record.bytes > input->end - start)
+			break;
+		input->begin = start + record.bytes;
+		conn->upcalls->frame(conn->owner, input->buffer + start, record.bytes);
+	}
+	return 0;
+}
