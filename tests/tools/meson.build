@@ -1,0 +1,32 @@
+if not is_variable('railctl') or not is_variable('raild')
+  subdir_done()
+endif
+
+corrupter = shared_module(
+  'corrupter',
+  'corrupter.c',
+  dependencies: librail.partial_dependency(includes: true),
+)
+
+tools_environment = {
+  'BUILD_ROOT': meson.project_build_root(),
+  'CORRUPTER': corrupter.full_path(),
+  'EXAMPLE': example_allreduce.full_path(),
+  'INSTALL_PREFIX': get_option('prefix'),
+  'RAILCTL': railctl.full_path(),
+  'RAILD': raild.full_path(),
+  'SANITIZE': get_option('b_sanitize') == 'none' ? '' : get_option('b_sanitize'),
+  'SOURCE_ROOT': meson.project_source_root(),
+}
+
+foreach name : ['bench', 'install', 'run', 'status', 'usage']
+  test(
+    'railctl-' + name,
+    find_program(name + '.sh'),
+    suite: 'tools',
+    protocol: 'tap',
+    env: tools_environment,
+    depends: [corrupter, example_allreduce, railctl, raild, timing_programs],
+    timeout: 120,
+  )
+endforeach

@@ -1,0 +1,26 @@
+/* What railctl's commands share: their entry points, messages and the reading of flag values. */
+#pragma once
+
+#include "base/util.h"
+
+enum {
+	EXIT_USAGE = 2
+};
+
+/* Each takes its own name as argv[0] and returns the exit status. */
+int run_main(int argc, char **argv);
+int bench_main(int argc, char **argv);
+int status_main(int argc, char **argv);
+
+/* One printable line on standard error, in one write, so that ranks do not garble each other. */
+void cli_error(const char *format, ...) PRINTF_LIKE(1, 2);
+
+/* These return zero, or say what `flag` accepts and return -EINVAL. */
+int cli_number(const char *flag, const char *text, uint64_t least, uint64_t most, uint64_t *value);
+/* Bytes, with an optional binary K, M, G or T. */
+int cli_size(const char *flag, const char *text, uint64_t least, uint64_t most, uint64_t *bytes);
+/* `choices` ends with NULL. */
+int cli_choice(const char *flag, const char *text, const char *const *choices, unsigned *index);
+
+/* Explains the '?' or ':' that getopt_long() just returned. Returns -EINVAL. */
+int cli_bad_flag(int result, char **argv);

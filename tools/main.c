@@ -1,0 +1,63 @@
+/* railctl: picks the command. Every command runs on one thread. */
+#include <getopt.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "tools/cli.h"
+
+static const struct command {
+	const char *name, *summary;
+	int (*main)(int argc, char **argv);
+} commands[] = {
+	{ "run", "launch a program's ranks, with private daemons", run_main },
+	{ "bench", "time and check an operation; a program for 'run' to launch", bench_main },
+	{ "status", "show what a daemon is doing", status_main },
+};
+
+static void print_usage(FILE *to)
+{
+	fputs("Usage: railctl COMMAND [FLAG]...\n"
+	      "Launch, measure and inspect Railyard jobs.\n\n",
+	      to);
+	for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
+		fprintf(to, "  %-8s %s\n", commands[i].name, commands[i].summary);
+	fputs("\n'railctl COMMAND --help' lists a command's flags, and 'railctl --version' prints\n"
+	      "the release. To try it:\n\n"
+	      "  railctl run -n 4 --nodes 2 -- railctl bench allreduce -b 8 -e 1M -f 4\n",
+	      to);
+}
+
+static int dispatch(int argc, char **argv)
+{
+	if (argc < 1) {
+		print_usage(stderr);
+		return EXIT_USAGE;
+	}
+	if (!strcmp(argv[0], "--help") || !strcmp(argv[0], "-h") || !strcmp(argv[0], "help")) {
+		print_usage(stdout);
+		return EXIT_SUCCESS;
+	}
+	if (!strcmp(argv[0], "--version")) {
+		puts("railctl " RAILYARD_VERSION);
+		return EXIT_SUCCESS;
+	}
+	for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
+		if (!strcmp(argv[0], commands[i].name))
+			return commands[i].main(argc, argv);
+	cli_error("'%s' is not a command; see 'railctl --help'", argv[0]);
+	return EXIT_USAGE;
+}
+
+int main(int argc, char **argv)
+{
+	int status;
+
+	opterr = 0;
+	status = dispatch(argc - 1, argv + 1);
+	if (status == EXIT_SUCCESS && (fflush(stdout) != 0 || ferror(stdout))) {
+		cli_error("could not write to standard output");
+		return EXIT_FAILURE;
+	}
+	return status;
+}

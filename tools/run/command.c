@@ -1,0 +1,128 @@
+/* railctl run: its flags. */
+#include <getopt.h>
+#include <railyard/rail.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "tools/cli.h"
+#include "tools/run/launch.h"
+
+static const char usage[] =
+	"Usage: railctl run -n RANKS [FLAG]... -- PROGRAM [ARGUMENT]...\n"
+	"Run RANKS copies of PROGRAM on this machine. If one fails, end them all.\n"
+	"\n"
+	"  -n, --ranks RANKS        how many ranks\n"
+	"  --nodes N                start N private daemons, joined over loopback [1]\n"
+	"  --set SECTION.KEY=VALUE  a setting for those daemons; may be repeated\n"
+	"  --dir DIR                use the daemon that is running in DIR instead\n"
+	"                           [$RAIL_DIR, unless --nodes is given]\n"
+	"  --round-robin            deal ranks out to nodes in turn, not in blocks\n"
+	"  --bind auto|none         divide the CPUs among nodes and ranks [auto]\n"
+	"  -v, --verbose            show placement, and the daemons' logs as they grow\n"
+	"\n"
+	"Each rank gets RANK, WORLD_SIZE, LOCAL_RANK, LOCAL_WORLD_SIZE, RAIL_DIR,\n"
+	"RAIL_ROOT and RAIL_LAUNCH_ID. Rank 0 gets standard input.\n";
+
+enum {
+	FLAG_NODES = 256,
+	FLAG_SET,
+	FLAG_DIR,
+	FLAG_ROUND_ROBIN,
+	FLAG_BIND
+};
+
+static const struct option flags[] = {
+	{ "ranks", required_argument, NULL, 'n' },
+	{ "nodes", required_argument, NULL, FLAG_NODES },
+	{ "set", required_argument, NULL, FLAG_SET },
+	{ "dir", required_argument, NULL, FLAG_DIR },
+	{ "round-robin", no_argument, NULL, FLAG_ROUND_ROBIN },
+	{ "bind", required_argument, NULL, FLAG_BIND },
+	{ "verbose", no_argument, NULL, 'v' },
+	{ "help", no_argument, NULL, 'h' },
+	{ 0 },
+};
+
+static int refuse(const char *reason)
+{
+	cli_error("%s; see 'railctl run --help'", reason);
+	return -EINVAL;
+}
+
+static int take_flag(struct launch *launch, int flag, char **argv)
+{
+	static const char *const bindings[] = { "auto", "none", NULL };
+	uint64_t number = 0;
+	unsigned choice = 0;
+	int r = 0;
+
+	switch (flag) {
+	case 'n':
+		r = cli_number("-n", optarg, 1, RAIL_MAX_RANKS, &number);
+		launch->ranks = (uint32_t)number;
+		break;
+	case FLAG_NODES:
+		r = cli_number("--nodes", optarg, 1, LAUNCH_MAX_NODES, &number);
+		launch->nodes = (uint32_t)number;
+		break;
+	case FLAG_SET:
+		if (launch->setting_count == LAUNCH_MAX_SETTINGS)
+			return refuse("--set was given too many times");
+		launch->settings[launch->setting_count++] = optarg;
+		break;
+	case FLAG_DIR:
+		launch->shared_dir = optarg;
+		break;
+	case FLAG_ROUND_ROBIN:
+		launch->round_robin = true;
+		break;
+	case FLAG_BIND:
+		r = cli_choice("--bind", optarg, bindings, &choice);
+		launch->bind = choice == 0;
+		break;
+	case 'v':
+		launch->verbose = true;
+		break;
+	default:
+		return cli_bad_flag(flag, argv);
+	}
+	return r;
+}
+
+static int settle(struct launch *launch)
+{
+	const char *inherited_dir = getenv("RAIL_DIR");
+
+	if (!launch->ranks)
+		return refuse("say how many ranks to run, with -n RANKS");
+	if (!launch->program[0])
+		return refuse("name the program to run, after --");
+	if (launch->nodes && launch->shared_dir)
+		return refuse("--dir uses a running daemon and --nodes starts new ones; give one");
+	if (!launch->nodes && !launch->shared_dir && inherited_dir && *inherited_dir)
+		launch->shared_dir = inherited_dir;
+	if (launch->shared_dir && launch->setting_count)
+		return refuse(
+			"--set cannot change the running daemon that --dir or RAIL_DIR names; "
+			"--nodes 1 starts a private one");
+	launch->nodes = MAX(launch->nodes, 1);
+	return 0;
+}
+
+int run_main(int argc, char **argv)
+{
+	struct launch launch = { .bind = true };
+	int flag;
+
+	while ((flag = getopt_long(argc, argv, "+:n:vh", flags, NULL)) != -1) {
+		if (flag == 'h') {
+			fputs(usage, stdout);
+			return EXIT_SUCCESS;
+		}
+		if (take_flag(&launch, flag, argv) < 0)
+			return EXIT_USAGE;
+	}
+	launch.program = argv + optind;
+	return settle(&launch) < 0 ? EXIT_USAGE : launch_run(&launch);
+}

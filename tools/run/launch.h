@@ -1,0 +1,19 @@
+/* What `railctl run` was asked to start. */
+#pragma once
+
+#include "base/util.h"
+
+#define LAUNCH_MAX_NODES 256
+#define LAUNCH_MAX_SETTINGS 64
+
+struct launch {
+	uint32_t ranks, nodes;
+	bool round_robin, bind, verbose;
+	const char *shared_dir; /* of a running daemon to use; NULL to start private ones */
+	const char *settings[LAUNCH_MAX_SETTINGS];
+	uint32_t setting_count;
+	char **program;
+};
+
+/* Returns the exit status, or ends the process by the signal that interrupted the job. */
+int launch_run(const struct launch *launch);
