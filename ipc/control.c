@@ -8,6 +8,8 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#define CONNECT_TIMEOUT_S 10
+
 union rights_buffer {
 	struct cmsghdr alignment;
 	char bytes[CMSG_SPACE(CONTROL_MAX_FDS * sizeof(int))];
@@ -92,16 +94,25 @@ void control_fds_close(struct control_fds *fds)
 	fds->count = 0;
 }
 
+static int set_send_timeout(int fd, time_t seconds)
+{
+	struct timeval timeout = { .tv_sec = seconds };
+
+	return setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof(timeout));
+}
+
+/* connect() waits while the backlog is full, which for a frozen daemon is for ever. */
 static int connect_to(const struct sockaddr_un *address, int type)
 {
 	int fd = socket(AF_UNIX, type | SOCK_CLOEXEC, 0), r;
 
 	if (fd < 0)
 		return -errno;
-	if (TEMP_FAILURE_RETRY(connect(fd, (const struct sockaddr *)address, sizeof(*address))) ==
-	    0)
+	if (set_send_timeout(fd, CONNECT_TIMEOUT_S) == 0 &&
+	    TEMP_FAILURE_RETRY(connect(fd, (const void *)address, sizeof(*address))) == 0 &&
+	    set_send_timeout(fd, 0) == 0)
 		return fd;
-	r = -errno;
+	r = errno == EAGAIN ? -ETIMEDOUT : -errno;
 	close(fd);
 	return r;
 }

@@ -1,0 +1,28 @@
+/* The text of a setting's value: numbers with units, and words. Letter case never matters. */
+#pragma once
+
+#include "base/fault.h"
+
+enum quantity {
+	QUANTITY_COUNT,
+	QUANTITY_BYTES,
+	QUANTITY_BITS_PER_S,
+	QUANTITY_NS,
+};
+
+struct config_range {
+	enum quantity quantity;
+	uint64_t least, most;
+	const char *zero_word; /* if not NULL, zero is allowed too, and this is its name */
+};
+
+/* On failure the fault reads "expected ...", with what is accepted. */
+int config_parse_number(const char *text, const struct config_range *range, uint64_t *value,
+			struct fault *fault);
+/* 1 for yes, true, on and 1; 0 for their opposites; otherwise -EINVAL. */
+int config_parse_boolean(const char *text);
+
+/* These two work in place and return the start of what is left. */
+char *config_trim(char *text);
+/* Trims, then removes one pair of quotes. NULL if a quote is opened and not closed at the end. */
+char *config_unquote(char *text);
