@@ -24,7 +24,7 @@ enum blame {
 	BLAME_NONE,
 	BLAME_RANK_GAVE_UP,
 	BLAME_RANK_CRASHED,
-	BLAME_DAEMON,
+	BLAME_LAUNCH, /* a daemon died, or something could not be started */
 };
 
 struct supervisor {
@@ -48,7 +48,7 @@ struct supervisor {
 
 static void fail(struct supervisor *self, int exit_status, const struct fault *fault)
 {
-	self->blame = BLAME_DAEMON;
+	self->blame = BLAME_LAUNCH;
 	self->blamed_rank = UINT32_MAX;
 	self->outcome->exit_status = exit_status;
 	self->outcome->cause = *fault;
@@ -79,7 +79,7 @@ static void note_daemon_end(struct supervisor *self, uint32_t node, int status)
 	struct fault fault;
 
 	self->cluster.daemons[node] = 0;
-	if (self->blame == BLAME_DAEMON || (self->ending_daemons && (obeyed || self->blame)))
+	if (self->blame == BLAME_LAUNCH || (self->ending_daemons && (obeyed || self->blame)))
 		return;
 	fault_set(&fault, FAULT_DAEMON_LOST, "the daemon of node n%u ", node);
 	process_describe_end(&fault, status);
@@ -215,11 +215,16 @@ static void start(struct supervisor *self)
 	    (!self->launch->shared_dir && start_daemons(self, &fault) < 0) ||
 	    (is_healthy(self) && export_job(self, &fault) < 0))
 		fail(self, EXIT_FAILURE, &fault);
-	for (uint32_t rank = 0; rank < self->launch->ranks && is_healthy(self); rank++) {
+	if (!is_healthy(self))
+		return;
+	/* A quick failure does not stop the others starting: the outcome would hang on a race. */
+	for (uint32_t rank = 0; rank < self->launch->ranks && !self->interruption; rank++) {
 		int r = start_rank(self, rank, &fault);
 
-		if (r < 0)
+		if (r < 0) {
 			fail(self, r == -ENOENT ? 127 : 126, &fault);
+			return;
+		}
 		attend(self, 0);
 	}
 }
@@ -311,6 +316,8 @@ static void describe_aftermath(struct supervisor *self)
 
 static void supervise(struct supervisor *self)
 {
+	bool interrupted;
+
 	start(self);
 	while (is_healthy(self) && any_rank_runs(self))
 		attend(self, NEVER);
@@ -318,7 +325,9 @@ static void supervise(struct supervisor *self)
 	end_daemons(self);
 	process_kill_descendants();
 	describe_aftermath(self);
-	if (self->launch->verbose || (self->blame && !self->interruption))
+	/* Ctrl-C can end every rank before it has been passed on to this process. */
+	interrupted = self->interruption || self->outcome->exit_status == 128 + SIGINT;
+	if (self->launch->verbose || (self->blame && !interrupted))
 		cluster_show_logs(&self->cluster);
 	if (self->interruption) {
 		*self->outcome = (struct outcome){ .exit_status = 128 + self->interruption };
