@@ -15,6 +15,7 @@ import subprocess
 import sys
 import time
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import TypedDict
 
@@ -25,12 +26,16 @@ RUN_TIMEOUT_S = 300
 # kernel in between. Both libraries run with them.
 MALLOC_SETTINGS = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 34)}
 
-# Open MPI's parameters for each way to run it. The fastest at each size is the one compared.
-ONE_NODE_VARIANTS = {
+# The ways to run Open MPI. The fastest at each size is the one compared.
+ONE_NODE_TRANSPORTS = {
     "cma": {"btl": "self,vader", "btl_vader_single_copy_mechanism": "cma"},
     "no cma": {"btl": "self,vader", "btl_vader_single_copy_mechanism": "none", "smsc": "^cma"},
 }
-TWO_NODE_VARIANTS = {"tcp": {"btl": "tcp,self", "btl_tcp_if_include": "lo"}}
+TWO_NODE_TRANSPORTS = {"tcp": {"btl": "tcp,self", "btl_tcp_if_include": "lo"}}
+BINDINGS = {
+    "bound": ["--map-by", "core", "--bind-to", "core:overload-allowed"],
+    "unbound": ["--bind-to", "none"],  # tried only with more ranks than cores
+}
 
 Command = tuple[str, ...]
 Samples = dict[int, list[float]]  # for each size in bytes, microseconds in each round
@@ -107,18 +112,21 @@ class Setup:
 
     def mpi_commands(self, row: Row) -> dict[str, Command]:
         """The same for both kinds of memory, so such rows share their runs."""
+        crowded = row.ranks > core_count()
         common = {
             "pml": "ob1",
             "oob_tcp_if_include": "lo",
-            "mpi_yield_when_idle": str(int(row.ranks > core_count())),
+            "mpi_yield_when_idle": str(int(crowded)),
         }
+        transports = ONE_NODE_TRANSPORTS if row.nodes == 1 else TWO_NODE_TRANSPORTS
         commands = {}
-        for name, own in (ONE_NODE_VARIANTS if row.nodes == 1 else TWO_NODE_VARIANTS).items():
+        for transport, binding in product(transports, BINDINGS if crowded else ["bound"]):
             launch = ["mpirun", "--allow-run-as-root", "-n", str(row.ranks), "--oversubscribe"]
-            launch += ["--map-by", "core", "--bind-to", "core:overload-allowed"]
-            for key, value in (common | own).items():
+            launch += BINDINGS[binding]
+            for key, value in (common | transports[transport]).items():
                 launch += ["--mca", key, value]
-            commands[name] = (*launch, *self.loop("mpi", row.operation, "malloc"))
+            loop = self.loop("mpi", row.operation, "malloc")
+            commands[f"{transport}, {binding}"] = (*launch, *loop)
         return commands
 
 
@@ -234,7 +242,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--rows", type=parse_rows, default=ROWS, help="parts of row names, as in 2r,pingpong [all]")
     add("--sizes", type=parse_sizes, default="8,4K,64K,1M,64M", help="[%(default)s]")
     add("--rounds", type=int, default=5, help="[%(default)s]")
-    add("--seconds", type=float, default=0.12, help="for one size in one run [%(default)s]")
+    add("--seconds", type=float, default=0.1, help="for one size in one run [%(default)s]")
     add("--json", action="store_true", help="print JSON, with every round's figures")
     add("--build", type=Path, default=Path(__file__).parent.parent / "build", help="[build]")
     arguments = parser.parse_args()
