@@ -1,0 +1,39 @@
+control_plane_dependencies = [proxy, inih, jansson, libsodium]
+
+control_plane_library = static_library(
+  'control_plane',
+  'config.c',
+  'config_values.c',
+  'daemon.c',
+  'options.c',
+  'proxies.c',
+  'clients/allocation.c',
+  'clients/client.c',
+  'clients/join.c',
+  'clients/site_record.c',
+  'io/directory.c',
+  'io/event_loop.c',
+  'io/listener.c',
+  'io/system.c',
+  'membership/applicants.c',
+  'membership/gatherings.c',
+  'membership/membership.c',
+  'membership/roster.c',
+  'peers/data_link.c',
+  'peers/greeting.c',
+  'peers/handshake.c',
+  'peers/mail.c',
+  'peers/peer.c',
+  'peers/peers.c',
+  'peers/reception.c',
+  'peers/search.c',
+  'status/report.c',
+  'status/server.c',
+  dependencies: control_plane_dependencies,
+)
+control_plane = declare_dependency(
+  link_with: control_plane_library,
+  dependencies: control_plane_dependencies,
+)
+
+raild = executable('raild', 'main.c', dependencies: control_plane, install: true)

@@ -1,0 +1,26 @@
+/*
+ * Clients' registered memory, and the sites that may use it. An allocation stays mapped, and
+ * charged, until its owner has given it up and the last site has released it. Control thread.
+ */
+#pragma once
+
+#include "daemon/clients/client.h"
+
+struct exposure;
+
+/* Takes the descriptor out of `fds`, and sets the object's handle. */
+int allocation_register(struct client *client, struct control_object *object,
+			struct control_fds *fds, struct fault *fault);
+int allocation_unregister(struct client *client, const struct control_object *object,
+			  struct fault *fault);
+int allocation_expose(struct client *client, const struct control_object *object,
+		      struct fault *fault);
+/* Returns the descriptor of another member's allocation, and sets the object's length. */
+int allocation_lend(struct client *client, struct control_object *object, struct fault *fault);
+/* The client has gone. */
+void allocations_abandon(struct client *client);
+
+/* The proxy has let go: the token of ENGINE_EVENT_REGION_RELEASED. */
+void exposure_released(struct exposure *exposure);
+/* The same for all of a site's exposures. */
+void exposures_released(struct list *exposures);

@@ -1,0 +1,319 @@
+#include "daemon/clients/client.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "daemon/clients/allocation.h"
+#include "daemon/clients/join.h"
+#include "daemon/daemon.h"
+#include "daemon/io/system.h"
+#include "ipc/segment_format.h"
+
+#define MAX_UNATTACHED 4096
+/* The kernel doubles this, and a queued answer takes up more than twice its size. */
+#define ANSWER_BUFFER_BYTES (2 * MAX_CLIENT_JOINS * (int)sizeof(struct control_answer))
+
+void client_unref(struct client *client)
+{
+	if (--client->references)
+		return;
+	if (client->page)
+		munmap(client->page, sizeof(*client->page));
+	free(client);
+}
+
+static void client_drop(struct client *client)
+{
+	struct daemon *daemon = client->daemon;
+
+	/* Sites hear of the death before they lose the memory, and so name the true cause. */
+	joins_abandon(client);
+	list_for_each_safe(member, &client->members, struct member_record, node)
+		member_record_leave(member);
+	allocations_abandon(client);
+
+	if (list_linked(&client->node))
+		proxies_unwatch_doorbell(&daemon->proxies, client->doorbell);
+	list_remove(&client->node);
+	map_remove(&daemon->clients.by_id, client->id);
+	lobby_leave(&daemon->clients.lobby, &client->guest);
+	charge_refund(&client->charge);
+	watch_close(&client->socket);
+	watch_close(&client->process);
+	descriptor_close(&client->page_fd);
+	descriptor_close(&client->doorbell);
+	descriptor_close(&client->lifeline);
+	client_unref(client);
+}
+
+static void drop_stray(struct client *client)
+{
+	client->daemon->ledger.strays++;
+	client_drop(client);
+}
+
+void client_answer(struct client *client, const struct control_answer *answer,
+		   const struct control_fds *fds)
+{
+	int r = client->deaf ? 0 : control_send(client->socket.fd, answer, sizeof(*answer), fds);
+
+	if (r == 0)
+		return;
+	if (r == -EAGAIN)
+		log_warning("dropping pid %u of %s: it does not read its answers", client->pid,
+			    client->holder);
+	client->deaf = true;
+	shutdown(client->socket.fd, SHUT_RDWR);
+}
+
+static void on_process_ended(struct watch *watch)
+{
+	client_drop(CONTAINER_OF(watch, struct client, process));
+}
+
+/* A process outside our PID namespace has no pid here. Then, and where pidfds are missing or
+ * forbidden, the socket's hang-up has to do. */
+static int watch_process(struct client *client)
+{
+	int fd = (int)syscall(SYS_pidfd_open, client->pid, 0);
+
+	if (fd < 0)
+		return errno == EMFILE || errno == ESRCH ? -errno : 0;
+	return watch_start(&client->process, &client->daemon->loop, fd, EPOLLIN, on_process_ended);
+}
+
+/* Returns the client's end of the lifeline. */
+static int equip(struct client *client)
+{
+	struct daemon *daemon = client->daemon;
+	int r = watch_process(client), ends[2];
+	void *page;
+
+	if (r < 0)
+		return r;
+	client->page_fd = sealed_memfd_create("rail-client", sizeof(*client->page));
+	if (client->page_fd < 0)
+		return client->page_fd;
+	r = shared_map(client->page_fd, sizeof(*client->page), &page);
+	if (r < 0)
+		return r;
+	client->page = page;
+	client->doorbell = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
+	if (client->doorbell < 0 || pipe2(ends, O_CLOEXEC) < 0)
+		return -errno;
+	client->lifeline = ends[1];
+	client->id = ++daemon->clients.last_id;
+	r = map_put(&daemon->clients.by_id, client->id, client);
+	if (r == 0)
+		r = proxies_watch_doorbell(&daemon->proxies, client->id, client->doorbell);
+	if (r < 0) {
+		close(ends[0]);
+		return r;
+	}
+	return ends[0];
+}
+
+static int check_attach(const struct control_attach *attach, struct fault *fault)
+{
+	if (attach->control_version != CONTROL_VERSION || attach->layout_version != LAYOUT_VERSION)
+		return fault_set(
+			fault, -EPROTONOSUPPORT,
+			"the library has control version %u and layout version %u, and the "
+			"daemon (release %s) has %u and %u; use librail and raild of one "
+			"release",
+			attach->control_version, attach->layout_version, RAILYARD_VERSION,
+			CONTROL_VERSION, LAYOUT_VERSION);
+	if (attach->weight > MAX_WEIGHT)
+		return fault_set(fault, -EINVAL, "the weight is %u; it must be 1 to %u",
+				 attach->weight, MAX_WEIGHT);
+	return 0;
+}
+
+/* Returns the client's end of the lifeline. */
+static int admit(struct client *client, const struct control_attach *attach, struct fault *fault)
+{
+	int r = check_attach(attach, fault);
+
+	if (r < 0)
+		return r;
+	client->weight = attach->weight ? attach->weight : DEFAULT_WEIGHT;
+	text_copy(client->job, sizeof(client->job), attach->job);
+	snprintf(client->holder, sizeof(client->holder), "job %s of uid %u", client->job,
+		 client->uid);
+	r = charge_take(&client->charge, &client->daemon->ledger.clients, 1, client->holder, fault);
+	if (r < 0)
+		return r;
+	r = equip(client);
+	return r < 0 ? system_fault(fault, r, "take another client") : r;
+}
+
+static void attach(struct client *client, const struct control_request *request)
+{
+	struct daemon *daemon = client->daemon;
+	struct control_answer answer = { .serial = request->serial };
+	int lifeline = admit(client, &request->attach, &answer.fault);
+
+	if (lifeline < 0) {
+		client_answer(client, &answer, NULL);
+		client_drop(client);
+		return;
+	}
+	lobby_leave(&daemon->clients.lobby, &client->guest);
+	list_append(&daemon->clients.attached, &client->node);
+	peers_describe_place(&daemon->peers, &answer.place);
+	client_answer(client, &answer,
+		      &(struct control_fds){ 3, { client->page_fd, client->doorbell, lifeline } });
+	close(lifeline);
+}
+
+static int leave(struct client *client, const struct control_object *object, struct fault *fault)
+{
+	struct member_record *member = member_record_of_client(client, object, fault);
+
+	if (member)
+		member_record_leave(member);
+	return fault->code;
+}
+
+/* Returns the descriptor of another member's page. */
+static int lend_page(struct client *client, const struct control_object *object,
+		     struct fault *fault)
+{
+	const struct member_record *member = member_record_beside_client(client, object, fault);
+
+	return member ? member->client->page_fd : fault->code;
+}
+
+/* Takes from `fds` what it keeps. */
+static void serve(struct client *client, const struct control_request *request,
+		  struct control_fds *fds)
+{
+	struct control_answer answer = { .serial = request->serial, .object = request->object };
+	struct control_object *object = &answer.object;
+	struct fault *fault = &answer.fault;
+	int lent = -1;
+
+	switch (request->kind) {
+	case CONTROL_JOIN:
+		join_start(client, request->serial, &request->join);
+		return;
+	case CONTROL_LEAVE:
+		leave(client, object, fault);
+		break;
+	case CONTROL_REGISTER:
+		allocation_register(client, object, fds, fault);
+		break;
+	case CONTROL_UNREGISTER:
+		allocation_unregister(client, object, fault);
+		break;
+	case CONTROL_EXPOSE:
+		allocation_expose(client, object, fault);
+		break;
+	case CONTROL_MAP_MEMORY:
+		lent = allocation_lend(client, object, fault);
+		break;
+	case CONTROL_MAP_PAGE:
+		lent = lend_page(client, object, fault);
+		object->bytes = sizeof(struct client_page);
+		break;
+	case CONTROL_ATTACH:
+		fault_set(fault, -EISCONN, "this connection is already attached");
+		break;
+	default:
+		fault_set(fault, -EOPNOTSUPP, "the daemon (release %s) knows no request of kind %u",
+			  RAILYARD_VERSION, request->kind);
+	}
+	client_answer(client, &answer, &(struct control_fds){ lent >= 0, { lent } });
+}
+
+static void on_request(struct watch *watch)
+{
+	struct client *client = CONTAINER_OF(watch, struct client, socket);
+	struct control_request request;
+	struct control_fds fds;
+	int length = control_receive(watch->fd, &request, sizeof(request), &fds);
+
+	if (length == -EAGAIN)
+		return;
+	if (length == -EMFILE && client->id) {
+		struct control_answer answer = { .serial = request.serial };
+
+		system_fault(&answer.fault, length, "take the request's descriptors");
+		client_answer(client, &answer, NULL);
+	} else if (client->id && (length <= 0 || client->deaf)) {
+		client_drop(client);
+	} else if (length < (int)offsetof(struct control_request, object) ||
+		   (!client->id && request.kind != CONTROL_ATTACH)) {
+		drop_stray(client);
+	} else if (client->id) {
+		serve(client, &request, &fds);
+	} else {
+		attach(client, &request);
+	}
+	control_fds_close(&fds);
+}
+
+static void on_accepted(struct listener *listener, int fd)
+{
+	struct daemon *daemon = CONTAINER_OF(listener, struct daemon, clients.listener);
+	struct client *client = malloc(sizeof(*client));
+	struct ucred identity;
+	socklen_t length = sizeof(identity);
+
+	if (!client || getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &identity, &length) < 0) {
+		free(client);
+		close(fd);
+		return;
+	}
+	setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &(int){ ANSWER_BUFFER_BYTES }, sizeof(int));
+	*client = (struct client){
+		.daemon = daemon,
+		.references = 1,
+		.uid = identity.uid,
+		.pid = (uint32_t)identity.pid,
+		.page_fd = -1,
+		.doorbell = -1,
+		.lifeline = -1,
+	};
+	list_init(&client->joins);
+	list_init(&client->members);
+	list_init(&client->allocations);
+	if (watch_start(&client->socket, &daemon->loop, fd, EPOLLIN, on_request) < 0)
+		client_drop(client);
+	else
+		lobby_enter(&daemon->clients.lobby, &client->guest);
+}
+
+static void on_evicted(struct guest *guest)
+{
+	drop_stray(CONTAINER_OF(guest, struct client, guest));
+}
+
+void clients_init(struct daemon *daemon)
+{
+	list_init(&daemon->clients.attached);
+	lobby_init(&daemon->clients.lobby, &daemon->loop, MAX_UNATTACHED, on_evicted);
+}
+
+int clients_listen(struct daemon *daemon, int fd)
+{
+	return listener_start(&daemon->clients.listener, &daemon->loop, fd, on_accepted);
+}
+
+void clients_fini(struct daemon *daemon)
+{
+	struct clients *clients = &daemon->clients;
+
+	listener_stop(&clients->listener);
+	list_for_each_safe(client, &clients->lobby.guests, struct client, guest.node)
+		client_drop(client);
+	list_for_each_safe(client, &clients->attached, struct client, node)
+		client_drop(client);
+	map_clear(&clients->by_id);
+}

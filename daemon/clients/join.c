@@ -1,0 +1,219 @@
+#include "daemon/clients/join.h"
+
+#include <sodium.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/daemon.h"
+#include "daemon/io/system.h"
+#include "daemon/peers/search.h"
+
+struct join {
+	struct client *client;
+	struct list node;
+	uint32_t serial;
+	uint64_t deadline_ns;
+	struct seeker seeker;	    /* first, while the gathering daemon is being found */
+	struct applicant applicant; /* then */
+	bool applied;
+};
+
+static void join_free(struct join *join)
+{
+	join->client->join_count--;
+	list_remove(&join->node);
+	free(join);
+}
+
+static void answer_refusal(struct client *client, uint32_t serial, const struct fault *fault)
+{
+	struct control_answer answer = { .serial = serial };
+
+	fault_set(&answer.fault, fault->code, "%s", fault->text);
+	client->daemon->ledger.joins_refused++;
+	client_answer(client, &answer, NULL);
+}
+
+static void refuse(struct join *join, const struct fault *fault)
+{
+	answer_refusal(join->client, join->serial, fault);
+	join_free(join);
+}
+
+static void on_found(struct seeker *seeker, const struct node_card *gatherer,
+		     const struct fault *fault)
+{
+	struct join *join = CONTAINER_OF(seeker, struct join, seeker);
+	struct fault own;
+	int r;
+
+	if (fault) {
+		refuse(join, fault);
+		return;
+	}
+	r = membership_apply(&join->client->daemon->membership, &join->applicant, gatherer,
+			     join->deadline_ns, clock_now_ns());
+	join->applied = r == 0;
+	if (r < 0) {
+		system_fault(&own, r, "start the join");
+		refuse(join, &own);
+	}
+}
+
+/* Both kinds of key are hashed, apart, so that no id can stand for another user's launch. */
+static void derive_key(struct application *application, const struct control_join *request)
+{
+	uint32_t scope[2] = { application->by_id, application->by_id ? 0 : application->uid };
+	crypto_generichash_state state;
+
+	crypto_generichash_init(&state, NULL, 0, sizeof(application->key));
+	crypto_generichash_update(&state, (const uint8_t *)scope, sizeof(scope));
+	if (application->by_id)
+		crypto_generichash_update(&state, request->secret, sizeof(request->secret));
+	else
+		crypto_generichash_update(&state, (const uint8_t *)request->launch,
+					  strnlen(request->launch, sizeof(request->launch)));
+	crypto_generichash_final(&state, application->key, sizeof(application->key));
+}
+
+static int check_request(const struct client *client, const struct control_join *request,
+			 struct fault *fault)
+{
+	if (!request->size || request->size > COMM_MAX_RANKS)
+		return fault_set(fault, request->size ? FAULT_LIMIT : -EINVAL,
+				 "a communicator has 1 to %u ranks, not %u", COMM_MAX_RANKS,
+				 request->size);
+	if (request->rank >= request->size)
+		return fault_set(fault, -EINVAL, "rank %u is outside a communicator of size %u",
+				 request->rank, request->size);
+	for (size_t i = 0; i < MEETING_ADDRESSES; i++) {
+		uint8_t version = request->place.addresses[i].version;
+
+		if (version && version != 4 && version != 6)
+			return fault_set(fault, -EINVAL,
+					 "the id is damaged: its address is neither IPv4 nor IPv6");
+	}
+	if (client->join_count == MAX_CLIENT_JOINS)
+		return fault_set(fault, FAULT_LIMIT,
+				 "a client may have %u joins under way; wait for one to end",
+				 MAX_CLIENT_JOINS);
+	return 0;
+}
+
+void join_start(struct client *client, uint32_t serial, const struct control_join *request)
+{
+	struct application *application;
+	struct join *join = NULL;
+	struct fault fault;
+
+	if (check_request(client, request, &fault) == 0) {
+		join = calloc(1, sizeof(*join));
+		if (!join)
+			system_fault(&fault, -ENOMEM, "start the join");
+	}
+	if (!join) {
+		answer_refusal(client, serial, &fault);
+		return;
+	}
+	join->client = client;
+	join->serial = serial;
+	join->deadline_ns = clock_after(clock_now_ns(), request->timeout_ns);
+	list_append(&client->joins, &join->node);
+	client->join_count++;
+
+	application = &join->applicant.application;
+	*application = (struct application){
+		.rank = request->rank,
+		.size = request->size,
+		.uid = client->uid,
+		.pid = client->pid,
+		.by_id = !sodium_is_zero(request->secret, sizeof(request->secret)),
+	};
+	text_copy(application->name, sizeof(application->name), request->name);
+	derive_key(application, request);
+	seeker_start(&join->seeker, &client->daemon->peers, &request->place, join->deadline_ns,
+		     on_found);
+}
+
+void joins_abandon(struct client *client)
+{
+	list_for_each_safe(join, &client->joins, struct join, node) {
+		if (join->applied)
+			membership_withdraw(&client->daemon->membership, &join->applicant);
+		seeker_cancel(&join->seeker);
+		join_free(join);
+	}
+}
+
+static void host_send(void *context, uint64_t node, const void *message, size_t bytes)
+{
+	struct daemon *daemon = context;
+
+	peers_send(&daemon->peers, node, PEER_MEMBERSHIP, message, bytes);
+}
+
+static uint64_t host_random(UNUSED void *context)
+{
+	uint64_t value;
+
+	randombytes_buf(&value, sizeof(value));
+	return value;
+}
+
+static int host_prepare(void *context, const struct roster *roster, struct fault *fault)
+{
+	struct client **clients = calloc(roster->size, sizeof(struct client *));
+	int r;
+
+	if (!clients)
+		return system_fault(fault, -ENOMEM, "follow the roster");
+	for (uint32_t rank = 0; rank < roster->size; rank++)
+		if (roster->applicants[rank])
+			clients[rank] =
+				CONTAINER_OF(roster->applicants[rank], struct join, applicant)
+					->client;
+	r = site_records_prepare(context, roster, clients, fault);
+	free(clients);
+	return r;
+}
+
+static void host_discard(void *context, uint64_t communicator)
+{
+	site_records_discard(context, communicator);
+}
+
+static void host_finish(UNUSED void *context, struct applicant *applicant,
+			const struct fault *fault)
+{
+	struct join *join = CONTAINER_OF(applicant, struct join, applicant);
+	struct member_record *member = member_record_prepared(join->client, applicant->communicator,
+							      applicant->application.rank);
+	struct fault own;
+
+	if (fault) {
+		if (member)
+			member_record_leave(member);
+		refuse(join, fault);
+	} else if (member) {
+		member_record_admit(member, join->serial);
+		join_free(join);
+	} else {
+		fault_set(&own, -EPROTO, "rank %u was admitted to a communicator that had ended",
+			  applicant->application.rank);
+		refuse(join, &own);
+	}
+}
+
+void joins_init(struct daemon *daemon)
+{
+	struct membership_host host = {
+		.send = host_send,
+		.random = host_random,
+		.prepare = host_prepare,
+		.discard = host_discard,
+		.finish = host_finish,
+		.context = daemon,
+	};
+
+	membership_init(&daemon->membership, &host, daemon->peers.card.node, daemon->config->slots);
+}

@@ -1,0 +1,13 @@
+/* A client's join, from its request to its answer: what ties membership to clients and sites. */
+#pragma once
+
+#include "daemon/clients/client.h"
+
+/* Unanswered at once. Their answers must fit the socket's buffer together. */
+#define MAX_CLIENT_JOINS 256
+
+/* Starts the daemon's membership, once it has its incarnation. */
+void joins_init(struct daemon *daemon);
+void join_start(struct client *client, uint32_t serial, const struct control_join *request);
+/* The client has gone. */
+void joins_abandon(struct client *client);

@@ -1,0 +1,361 @@
+#include "daemon/clients/site_record.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "daemon/clients/allocation.h"
+#include "daemon/daemon.h"
+#include "daemon/io/system.h"
+#include "ipc/segment_format.h"
+
+/* A roster, in the forms that segments and the engine take. */
+struct blueprint {
+	const struct roster *roster;
+	struct client *const *clients; /* by rank */
+	struct topology *topology;
+	struct site_node *nodes; /* by site */
+};
+
+void site_records_init(struct daemon *daemon)
+{
+	list_init(&daemon->sites.all);
+}
+
+void site_records_fini(struct daemon *daemon)
+{
+	list_for_each_safe(site, &daemon->sites.all, struct site_record, node)
+		site_record_free(site);
+	map_clear(&daemon->sites.by_key);
+}
+
+void site_record_free(struct site_record *site)
+{
+	struct daemon *daemon = site->daemon;
+
+	exposures_released(&site->exposures);
+	for (uint32_t local = 0; local < site->member_count; local++) {
+		list_remove(&site->members[local].node);
+		client_unref(site->members[local].client);
+	}
+	if (site->segment)
+		munmap(site->segment, site->segment_bytes);
+	descriptor_close(&site->segment_fd);
+	charge_refund(&site->charge);
+	daemon->proxies.slots[site->thread].sites--;
+	daemon->sites.spanning -= site->site_count > 1;
+	if (map_get(&daemon->sites.by_key, site->key) == site)
+		map_remove(&daemon->sites.by_key, site->key);
+	list_remove(&site->node);
+	free(site->nodes);
+	free(site);
+}
+
+static struct site_record *record_new(struct daemon *daemon, const struct blueprint *blueprint,
+				      uint32_t index)
+{
+	const struct topology *topology = blueprint->topology;
+	const struct roster *roster = blueprint->roster;
+	uint32_t count = topology_site_size(topology, index);
+	struct site_record *site = malloc(sizeof(*site) + count * sizeof(struct member_record));
+	uint64_t *nodes = calloc(topology->sites, sizeof(*nodes));
+
+	if (!site || !nodes) {
+		free(site);
+		free(nodes);
+		return NULL;
+	}
+	*site = (struct site_record){
+		.daemon = daemon,
+		.key = roster->communicator + index,
+		.size = roster->size,
+		.site_count = topology->sites,
+		.rail = roster->rail,
+		/* A site shares its thread with the links that it uses. */
+		.thread = topology->sites > 1
+				  ? proxies_thread_of_rail(&daemon->proxies, roster->rail)
+				  : proxies_least_loaded(&daemon->proxies),
+		.segment_fd = -1,
+		.nodes = nodes,
+		.member_count = count,
+	};
+	text_copy(site->name, sizeof(site->name), roster->name);
+	for (uint32_t i = 0; i < topology->sites; i++)
+		nodes[i] = blueprint->nodes[i].node;
+	for (uint32_t local = 0; local < count; local++) {
+		uint32_t rank = topology_rank(topology, index, local);
+		struct client *client = client_ref(blueprint->clients[rank]);
+
+		site->members[local] =
+			(struct member_record){ .site = site, .client = client, .rank = rank };
+		list_append(&client->members, &site->members[local].node);
+	}
+	list_init(&site->exposures);
+	list_append(&daemon->sites.all, &site->node);
+	daemon->proxies.slots[site->thread].sites++;
+	daemon->sites.spanning += site->site_count > 1;
+	return site;
+}
+
+static int create_segment(struct site_record *site, const struct blueprint *blueprint)
+{
+	const struct tuning *tuning = &blueprint->roster->tuning;
+	uint32_t index = (uint32_t)(site->key & SITE_INDEX_MASK);
+	int r;
+
+	site->segment_bytes = segment_bytes(blueprint->topology, index, tuning);
+	site->segment_fd = sealed_memfd_create("rail-segment", site->segment_bytes);
+	if (site->segment_fd < 0)
+		return site->segment_fd;
+	r = shared_map(site->segment_fd, site->segment_bytes, &site->segment);
+	if (r < 0)
+		return r;
+	segment_format(site->segment, blueprint->topology, index, tuning, site->name);
+	return 0;
+}
+
+static int give_to_proxy(const struct site_record *site, const struct blueprint *blueprint)
+{
+	const struct client *first = site->members[0].client;
+	struct site_member members[SITE_MAX_RANKS];
+	struct site_spec spec = {
+		.key = site->key,
+		.name = site->name,
+		.ranks = site->size,
+		.site_of = blueprint->topology->site_of,
+		.nodes = blueprint->nodes,
+		.members = members,
+		.tuning = blueprint->roster->tuning,
+		.rail = site->rail,
+		.segment = site->segment,
+		.uid = first->uid,
+		.weight = first->weight,
+		.job = first->job,
+	};
+
+	for (uint32_t local = 0; local < site->member_count; local++) {
+		const struct client *client = site->members[local].client;
+
+		members[local] = (struct site_member){ client->id, client->page, client->pid };
+	}
+	return proxies_command(&site->daemon->proxies, site->thread,
+			       &(struct engine_command){
+				       .kind = ENGINE_ADD_SITE,
+				       .site = site->key,
+				       .spec = &spec,
+			       });
+}
+
+static int acquire(struct site_record *site, const struct blueprint *blueprint, struct fault *fault)
+{
+	struct daemon *daemon = site->daemon;
+	int r = charge_take(&site->charge, &daemon->ledger.communicators, 1,
+			    site->members[0].client->holder, fault);
+
+	if (r < 0)
+		return r;
+	r = map_get(&daemon->sites.by_key, site->key)
+		    ? -EEXIST
+		    : map_put(&daemon->sites.by_key, site->key, site);
+	if (r == 0)
+		r = create_segment(site, blueprint);
+	if (r == 0)
+		r = give_to_proxy(site, blueprint);
+	return r < 0 ? system_fault(fault, r, "create the communicator") : 0;
+}
+
+/* Whatever a roster says, only this node's ranks of one uid share a segment. */
+static bool may_share_segment(const struct blueprint *blueprint, uint32_t index)
+{
+	const struct topology *topology = blueprint->topology;
+	const struct client *first = blueprint->clients[topology_rank(topology, index, 0)];
+
+	for (uint32_t local = 0; local < topology_site_size(topology, index); local++) {
+		const struct client *client =
+			blueprint->clients[topology_rank(topology, index, local)];
+
+		if (!first || !client || client->uid != first->uid)
+			return false;
+	}
+	return true;
+}
+
+static int add_site(struct daemon *daemon, const struct blueprint *blueprint, uint32_t index,
+		    struct fault *fault)
+{
+	struct site_record *site;
+	int r;
+
+	if (!may_share_segment(blueprint, index))
+		return system_fault(fault, -EPROTO, "follow the roster");
+	site = record_new(daemon, blueprint, index);
+	if (!site)
+		return system_fault(fault, -ENOMEM, "create the communicator");
+	r = acquire(site, blueprint, fault);
+	if (r < 0)
+		site_record_free(site);
+	return r;
+}
+
+static int draw_blueprint(struct blueprint *blueprint)
+{
+	const struct roster *roster = blueprint->roster;
+	uint32_t *site_of = calloc(roster->size, sizeof(*site_of));
+	int r;
+
+	if (!site_of)
+		return -ENOMEM;
+	for (uint32_t rank = 0; rank < roster->size; rank++)
+		site_of[rank] = roster->seats[rank].site;
+	r = topology_new(roster->size, site_of, &blueprint->topology);
+	free(site_of);
+	if (r < 0)
+		return r;
+	blueprint->nodes = calloc(blueprint->topology->sites, sizeof(*blueprint->nodes));
+	if (!blueprint->nodes)
+		return -ENOMEM;
+	for (uint32_t site = 0; site < blueprint->topology->sites; site++) {
+		uint32_t rank = topology_rank(blueprint->topology, site, 0);
+		const struct node_card *card = &roster->nodes[roster->seats[rank].node];
+
+		blueprint->nodes[site].node = card->node;
+		text_copy(blueprint->nodes[site].name, NAME_BYTES, card->name);
+	}
+	return 0;
+}
+
+int site_records_prepare(struct daemon *daemon, const struct roster *roster,
+			 struct client *const *clients, struct fault *fault)
+{
+	struct blueprint blueprint = { .roster = roster, .clients = clients };
+	int r = draw_blueprint(&blueprint);
+
+	for (uint32_t i = 0; r == 0 && i < roster->node_count; i++)
+		r = peers_meet(&daemon->peers, &roster->nodes[i], roster->gatherer);
+	if (r < 0)
+		system_fault(fault, r, "follow the roster");
+	for (uint32_t site = 0; r == 0 && site < blueprint.topology->sites; site++)
+		if (blueprint.nodes[site].node == daemon->peers.card.node)
+			r = add_site(daemon, &blueprint, site, fault);
+	if (r < 0)
+		site_records_discard(daemon, roster->communicator);
+	topology_free(blueprint.topology);
+	free(blueprint.nodes);
+	return r;
+}
+
+static void member_set_state(struct member_record *member, enum member_state state)
+{
+	struct site_record *site = member->site;
+
+	member->state = state;
+	if (state == MEMBER_GONE)
+		list_remove(&member->node);
+	for (uint32_t local = 0; local < site->member_count; local++)
+		if (site->members[local].state == MEMBER_PREPARED)
+			return;
+	descriptor_close(&site->segment_fd);
+}
+
+void site_records_discard(struct daemon *daemon, uint64_t communicator)
+{
+	list_for_each(site, &daemon->sites.all, struct site_record, node) {
+		/* With its descriptor closed, it has been discarded or has lost every member. */
+		if ((site->key & ~SITE_INDEX_MASK) != communicator || site->segment_fd < 0)
+			continue;
+		for (uint32_t local = 0; local < site->member_count; local++)
+			member_set_state(&site->members[local], MEMBER_GONE);
+		member_record_command(site->members,
+				      &(struct engine_command){ .kind = ENGINE_DISCARD_SITE });
+	}
+}
+
+static uint32_t local_index(const struct member_record *member)
+{
+	return (uint32_t)(member - member->site->members);
+}
+
+int member_record_command(const struct member_record *member, struct engine_command *command)
+{
+	const struct site_record *site = member->site;
+
+	command->site = site->key;
+	command->local = local_index(member);
+	return proxies_command(&site->daemon->proxies, site->thread, command);
+}
+
+struct member_record *member_record_prepared(const struct client *client, uint64_t communicator,
+					     uint32_t rank)
+{
+	list_for_each(member, &client->members, struct member_record, node)
+		if ((member->site->key & ~SITE_INDEX_MASK) == communicator && member->rank == rank)
+			return member;
+	return NULL;
+}
+
+void member_record_admit(struct member_record *member, uint32_t serial)
+{
+	const struct site_record *site = member->site;
+	struct control_answer answer = {
+		.serial = serial,
+		.object = { .site = site->key,
+			    .bytes = site->segment_bytes,
+			    .local = local_index(member) },
+	};
+
+	client_answer(member->client, &answer, &(struct control_fds){ 1, { site->segment_fd } });
+	member_set_state(member, MEMBER_ADMITTED);
+}
+
+void member_record_leave(struct member_record *member)
+{
+	member_set_state(member, MEMBER_GONE);
+	member_record_command(member, &(struct engine_command){ .kind = ENGINE_MEMBER_GONE });
+}
+
+static bool is_admitted_as(const struct client *client, const struct member_record *member)
+{
+	return member->client == client && member->state == MEMBER_ADMITTED;
+}
+
+static struct member_record *member_named(const struct client *client,
+					  const struct control_object *object)
+{
+	struct site_record *site = map_get(&client->daemon->sites.by_key, object->site);
+
+	return site && object->local < site->member_count ? &site->members[object->local] : NULL;
+}
+
+static struct member_record *refuse_outsider(const struct control_object *object,
+					     struct fault *fault)
+{
+	fault_set(fault, -EPERM, "this client has no right to member %u of site %016" PRIx64,
+		  object->local, object->site);
+	return NULL;
+}
+
+struct member_record *member_record_of_client(const struct client *client,
+					      const struct control_object *object,
+					      struct fault *fault)
+{
+	struct member_record *member = member_named(client, object);
+
+	return member && is_admitted_as(client, member) ? member : refuse_outsider(object, fault);
+}
+
+struct member_record *member_record_beside_client(const struct client *client,
+						  const struct control_object *object,
+						  struct fault *fault)
+{
+	struct member_record *member = member_named(client, object);
+
+	for (uint32_t local = 0; member && local < member->site->member_count; local++) {
+		if (!is_admitted_as(client, &member->site->members[local]))
+			continue;
+		if (member->state != MEMBER_GONE)
+			return member;
+		fault_set(fault, -ESRCH, "rank %u has gone", member->rank);
+		return NULL;
+	}
+	return refuse_outsider(object, fault);
+}

@@ -1,0 +1,296 @@
+/* Starts and stops the daemon's parts, and carries events between them. Control thread. */
+#include "daemon/daemon.h"
+
+#include <signal.h>
+#include <string.h>
+#include <sys/signalfd.h>
+
+#include "base/log.h"
+#include "daemon/clients/allocation.h"
+#include "daemon/clients/join.h"
+#include "daemon/io/system.h"
+
+#define HEARTBEAT_NS NS_PER_S
+
+/* Sent without the unused end of `notice`. */
+struct notice_message {
+	uint64_t site;
+	unsigned char notice[NOTICE_MAX_BYTES];
+};
+
+#define NOTICE_HEADER_BYTES offsetof(struct notice_message, notice)
+
+static void forward_notice(struct daemon *daemon, const struct engine_event *event)
+{
+	struct notice_message message = { .site = event->site };
+
+	memcpy(message.notice, event->notice, event->bytes);
+	peers_send(&daemon->peers, event->node, PEER_NOTICE, &message,
+		   NOTICE_HEADER_BYTES + event->bytes);
+}
+
+static int deliver_notice(struct daemon *daemon, uint64_t from, const void *data, size_t bytes)
+{
+	const struct site_record *site;
+	struct notice_message message;
+
+	if (bytes < NOTICE_HEADER_BYTES || bytes > sizeof(message))
+		return -EPROTO;
+	memcpy(&message, data, bytes);
+	site = map_get(&daemon->sites.by_key, message.site);
+	if (site)
+		proxies_command(&daemon->proxies, site->thread,
+				&(struct engine_command){
+					.kind = ENGINE_NOTICE,
+					.node = from,
+					.site = site->key,
+					.memory = message.notice,
+					.bytes = bytes - NOTICE_HEADER_BYTES,
+				});
+	return 0;
+}
+
+static void on_engine_event(struct proxies *proxies, const struct engine_event *event)
+{
+	struct daemon *daemon = CONTAINER_OF(proxies, struct daemon, proxies);
+	struct site_record *site = map_get(&daemon->sites.by_key, event->site);
+
+	switch (event->kind) {
+	case ENGINE_EVENT_NOTICE:
+		forward_notice(daemon, event);
+		break;
+	case ENGINE_EVENT_LINK_WANTED:
+		peers_want_link(&daemon->peers, event->node, event->rail, event->epoch);
+		break;
+	case ENGINE_EVENT_REGION_RELEASED:
+		exposure_released(event->token);
+		break;
+	case ENGINE_EVENT_SITE_FAILED:
+		if (site)
+			log_warning("communicator %s of %s failed: %.*s", site->name,
+				    site->members[0].client->holder, FAULT_TEXT_BYTES,
+				    event->fault.text);
+		break;
+	case ENGINE_EVENT_SITE_RELEASED:
+		if (site)
+			site_record_free(site);
+		break;
+	}
+}
+
+static int on_peer_message(void *context, const struct node_card *from, enum peer_message_kind kind,
+			   const void *data, size_t bytes)
+{
+	struct daemon *daemon = context;
+
+	if (kind == PEER_MEMBERSHIP)
+		return membership_receive(&daemon->membership, from, data, bytes, clock_now_ns());
+	return kind == PEER_NOTICE ? deliver_notice(daemon, from->node, data, bytes) : -EPROTO;
+}
+
+static void on_peer_lost(void *context, uint64_t node, const struct fault *fault)
+{
+	struct engine_command command = { .kind = ENGINE_PEER_LOST, .node = node, .fault = fault };
+	struct daemon *daemon = context;
+
+	proxies_command_all(&daemon->proxies, &command);
+	membership_node_lost(&daemon->membership, node, fault, clock_now_ns());
+}
+
+static int attach_link(void *context, uint64_t node, uint32_t rail, uint32_t epoch, int read_fd,
+		       int write_fd)
+{
+	const struct proxies *proxies = &((struct daemon *)context)->proxies;
+
+	return proxy_attach_stream(proxies->slots[proxies_thread_of_rail(proxies, rail)].proxy,
+				   node, rail, epoch, read_fd, write_fd);
+}
+
+static void on_join_deadline(struct timer *timer)
+{
+	struct daemon *daemon = CONTAINER_OF(timer, struct daemon, join_deadline);
+
+	membership_expire(&daemon->membership, clock_now_ns());
+}
+
+static void ping(void *peers, uint64_t node)
+{
+	peers_ping(peers, node);
+}
+
+static void on_heartbeat(struct timer *timer)
+{
+	struct daemon *daemon = CONTAINER_OF(timer, struct daemon, heartbeat);
+
+	list_for_each(site, &daemon->sites.all, struct site_record, node)
+		for (uint32_t index = 0; index < site->site_count; index++)
+			peers_ping(&daemon->peers, site->nodes[index]);
+	membership_visit_nodes(&daemon->membership, ping, &daemon->peers);
+}
+
+static bool is_idle(const struct daemon *daemon)
+{
+	return !clients_any(&daemon->clients) && list_empty(&daemon->sites.all) &&
+	       !membership_busy(&daemon->membership);
+}
+
+static void on_idle(struct timer *timer)
+{
+	struct daemon *daemon = CONTAINER_OF(timer, struct daemon, idle);
+
+	/* A client may have come in this very turn. */
+	daemon->stopping |= is_idle(daemon);
+}
+
+static void on_signal(struct watch *watch)
+{
+	CONTAINER_OF(watch, struct daemon, signals)->stopping = true;
+}
+
+static void keep_running_if(bool wanted, struct timer *timer, uint64_t period_ns)
+{
+	if (!wanted)
+		timer_cancel(timer);
+	else if (!timer_pending(timer))
+		timer_set_after(timer, period_ns);
+}
+
+/* These timers follow from the daemon's state, whatever it was that changed it. */
+static void settle_timers(struct daemon *daemon)
+{
+	const struct config *config = daemon->config;
+
+	timer_set(&daemon->join_deadline, daemon->membership.deadline_ns);
+	keep_running_if(daemon->sites.spanning || membership_busy(&daemon->membership),
+			&daemon->heartbeat, MIN(HEARTBEAT_NS, config->peer_timeout_ns / 4));
+	keep_running_if(config->idle_exit_ns && is_idle(daemon), &daemon->idle,
+			config->idle_exit_ns);
+}
+
+/* Before any thread starts, so that all of them inherit the mask. */
+static int watch_signals(struct daemon *daemon)
+{
+	sigset_t endings;
+	int fd;
+
+	sigemptyset(&endings);
+	sigaddset(&endings, SIGTERM);
+	sigaddset(&endings, SIGINT);
+	pthread_sigmask(SIG_BLOCK, &endings, NULL);
+	signal(SIGPIPE, SIG_IGN);
+	fd = signalfd(-1, &endings, SFD_NONBLOCK | SFD_CLOEXEC);
+	return fd < 0 ? -errno
+		      : watch_start(&daemon->signals, &daemon->loop, fd, EPOLLIN, on_signal);
+}
+
+static int open_socket(struct daemon *daemon, const char *name, int type,
+		       int (*serve)(struct daemon *daemon, int fd), struct fault *fault)
+{
+	int fd = directory_listen(&daemon->directory, name, type, fault), r;
+
+	if (fd < 0)
+		return fd;
+	r = serve(daemon, fd);
+	return r < 0 ? system_fault(fault, r, "watch its sockets") : 0;
+}
+
+static void log_ready(const struct daemon *daemon)
+{
+	const struct node_card *card = &daemon->peers.card;
+	char address[ADDRESS_TEXT_BYTES];
+
+	for (uint32_t rail = 0; rail < card->rail_count; rail++)
+		log_info("rail %u listens on %s", rail,
+			 address_format(&card->rails[rail], address));
+	log_info("node %s is ready in %s", card->name, daemon->config->dir);
+}
+
+static int start(struct daemon *daemon, struct fault *fault)
+{
+	const struct peers_host host = { on_peer_message, on_peer_lost, attach_link, daemon };
+	const struct config *config = daemon->config;
+	int r = watch_signals(daemon);
+
+	if (r < 0)
+		return system_fault(fault, r, "watch for signals");
+	r = directory_open(&daemon->directory, config->dir, fault);
+	if (r < 0)
+		return r;
+	r = peers_start(&daemon->peers, &daemon->loop, config, &daemon->ledger, &host, fault);
+	if (r < 0)
+		return r;
+	joins_init(daemon);
+	r = proxies_start(&daemon->proxies, &daemon->loop, config, on_engine_event, fault);
+	if (r < 0)
+		return r;
+	/* client.sock comes last: whoever sees it may use everything. */
+	r = open_socket(daemon, STATUS_SOCKET_NAME, SOCK_STREAM, status_server_listen, fault);
+	if (r < 0)
+		return r;
+	return open_socket(daemon, CLIENT_SOCKET_NAME, SOCK_SEQPACKET, clients_listen, fault);
+}
+
+/* Peers and proxies go before clients, so that nobody is told of ranks that died. */
+static void stop(struct daemon *daemon)
+{
+	directory_remove_sockets(&daemon->directory);
+	status_server_fini(daemon);
+	peers_stop(&daemon->peers);
+	proxies_stop(&daemon->proxies);
+	clients_fini(daemon);
+	site_records_fini(daemon);
+	if (daemon->membership.node)
+		membership_fini(&daemon->membership);
+	watch_close(&daemon->signals);
+	directory_close(&daemon->directory);
+}
+
+static void init(struct daemon *daemon)
+{
+	const struct config *config = daemon->config;
+	struct ledger *ledger = &daemon->ledger;
+
+	budget_init(&ledger->clients, "clients", "budget.clients", config->max_clients);
+	budget_init(&ledger->communicators, "communicators", "budget.communicators",
+		    config->max_communicators);
+	budget_init(&ledger->memory, "bytes of memory", "budget.memory", config->max_memory_bytes);
+	budget_init(&ledger->qps, "queue pairs", "budget.qps", config->max_qps);
+	timer_init(&daemon->join_deadline, &daemon->loop, on_join_deadline);
+	timer_init(&daemon->heartbeat, &daemon->loop, on_heartbeat);
+	timer_init(&daemon->idle, &daemon->loop, on_idle);
+	clients_init(daemon);
+	site_records_init(daemon);
+	status_server_init(daemon);
+}
+
+static int serve(struct daemon *daemon, struct fault *fault)
+{
+	log_ready(daemon);
+	while (!daemon->stopping) {
+		int r;
+
+		settle_timers(daemon);
+		r = event_loop_turn(&daemon->loop);
+		if (r < 0)
+			return system_fault(fault, r, "wait for events");
+	}
+	return 0;
+}
+
+int daemon_run(const struct config *config, struct fault *fault)
+{
+	struct daemon daemon = { .config = config };
+	int r;
+
+	descriptor_limit_raise();
+	r = event_loop_init(&daemon.loop);
+	if (r < 0)
+		return system_fault(fault, r, "start");
+	init(&daemon);
+	r = start(&daemon, fault);
+	if (r == 0)
+		r = serve(&daemon, fault);
+	stop(&daemon);
+	event_loop_fini(&daemon.loop);
+	return r;
+}

@@ -1,0 +1,41 @@
+/*
+ * The control plane. One thread owns all of this, and never waits for a client or a peer.
+ *
+ *	clients/	processes on this node: their memory, joins and sites
+ *	membership/	the join protocol, as a pure state machine
+ *	peers/		other daemons: authentication, control messages, link set-up
+ *	status/		status.sock
+ *	io/		the loop, listeners and the directory
+ *
+ * membership/ and peers/ know nothing of each other or of this struct; daemon.c connects them.
+ */
+#pragma once
+
+#include "daemon/clients/client.h"
+#include "daemon/clients/site_record.h"
+#include "daemon/io/directory.h"
+#include "daemon/ledger.h"
+#include "daemon/membership/membership.h"
+#include "daemon/peers/peers.h"
+#include "daemon/proxies.h"
+#include "daemon/status/server.h"
+
+struct daemon {
+	const struct config *config;
+	struct event_loop loop;
+	struct directory directory;
+	struct ledger ledger;
+	struct proxies proxies;
+	struct peers peers;
+	struct membership membership;
+	struct clients clients;
+	struct site_records sites;
+	struct status_server status;
+
+	struct watch signals;
+	struct timer join_deadline, heartbeat, idle;
+	bool stopping;
+};
+
+/* Serves until SIGTERM, SIGINT or node.idle_exit, and leaves nothing behind but the directory. */
+int daemon_run(const struct config *config, struct fault *fault);

@@ -1,0 +1,55 @@
+#include "daemon/io/system.h"
+
+#include <inttypes.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+void descriptor_close(int *fd)
+{
+	if (*fd >= 0)
+		close(*fd);
+	*fd = -1;
+}
+
+uint64_t descriptor_limit(void)
+{
+	struct rlimit limit = { 0 };
+
+	getrlimit(RLIMIT_NOFILE, &limit);
+	return limit.rlim_cur;
+}
+
+void descriptor_limit_raise(void)
+{
+	struct rlimit limit;
+
+	if (getrlimit(RLIMIT_NOFILE, &limit) < 0)
+		return;
+	limit.rlim_cur = limit.rlim_max;
+	setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+int shared_map(int fd, uint64_t bytes, void **memory)
+{
+	void *mapped = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+
+	if (mapped == MAP_FAILED)
+		return -errno;
+	/* A core dump would fault all of it in, and would hold the jobs' data. */
+	madvise(mapped, bytes, MADV_DONTDUMP);
+	*memory = mapped;
+	return 0;
+}
+
+int system_fault(struct fault *fault, int code, const char *action)
+{
+	fault_set(fault, code, "the daemon cannot %s: %s", action, strerror(-code));
+	if (code == -EMFILE)
+		fault_append(fault,
+			     "; raise its limit of %" PRIu64
+			     " descriptors (RLIMIT_NOFILE, ulimit -n)",
+			     descriptor_limit());
+	return code;
+}

@@ -1,0 +1,32 @@
+/* raild: one for each node, in the foreground. */
+#include <sodium.h>
+#include <stdlib.h>
+
+#include "base/log.h"
+#include "daemon/daemon.h"
+
+#define EXIT_USAGE 2
+
+int main(int argc, char **argv)
+{
+	struct fault fault = { 0 };
+	struct config config;
+	int r;
+
+	if (sodium_init() < 0) {
+		log_error("libsodium cannot start");
+		return EXIT_FAILURE;
+	}
+	r = config_load(&config, argc, argv, &fault);
+	if (r == CONFIG_HELP_SHOWN)
+		return EXIT_SUCCESS;
+	if (r < 0) {
+		log_error("%s", fault.text);
+		return EXIT_USAGE;
+	}
+	if (daemon_run(&config, &fault) < 0) {
+		log_error("%s", fault.text);
+		return EXIT_FAILURE;
+	}
+	return EXIT_SUCCESS;
+}

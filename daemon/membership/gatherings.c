@@ -1,0 +1,392 @@
+/*
+ * Membership on the gathering node: seats, the two phases, and the verdict.
+ *
+ * A gathering by id that fails for a reason which ranks still on their way should hear stays for a
+ * while as a tombstone. Joins from the environment leave none: a restarted job may bring the same
+ * key, and must not inherit the failure.
+ */
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "daemon/membership/gathering.h"
+
+#define TOMBSTONE_NS (10 * NS_PER_S)
+#define MAX_TOMBSTONES 256
+
+static void gathering_free(struct gathering *gathering)
+{
+	list_remove(&gathering->node);
+	free(gathering->attendees);
+	free(gathering);
+}
+
+static void tombstone_free(struct membership *membership, struct gathering *tombstone)
+{
+	membership->tombstone_count--;
+	gathering_free(tombstone);
+}
+
+void gatherings_free(struct membership *membership)
+{
+	list_for_each_safe(gathering, &membership->gatherings, struct gathering, node)
+		gathering_free(gathering);
+	list_for_each_safe(tombstone, &membership->tombstones, struct gathering, node)
+		tombstone_free(membership, tombstone);
+}
+
+static struct gathering *find_by_key(const struct list *list, const uint8_t *key)
+{
+	list_for_each(gathering, list, struct gathering, node)
+		if (!memcmp(gathering->first.key, key, MEETING_KEY_BYTES))
+			return gathering;
+	return NULL;
+}
+
+static struct attendee *find_attendee(const struct gathering *gathering, uint64_t node)
+{
+	for (uint32_t i = 0; i < gathering->attendee_count; i++)
+		if (gathering->attendees[i].card.node == node)
+			return &gathering->attendees[i];
+	return NULL;
+}
+
+static const struct node_card *node_of(const struct gathering *gathering, uint32_t rank)
+{
+	return &gathering->attendees[gathering->seats[rank].attendee].card;
+}
+
+static void append_ranks(struct fault *fault, const struct gathering *gathering,
+			 bool (*listed)(const struct gathering *gathering, uint32_t rank))
+{
+	uint32_t ranks[COMM_MAX_RANKS], count = 0;
+
+	for (uint32_t rank = 0; rank < gathering->first.size; rank++)
+		if (listed(gathering, rank))
+			ranks[count++] = rank;
+	fault_append_ranks(fault, ranks, count);
+}
+
+static void refuse_one(const struct membership *membership, uint64_t node, uint64_t ticket,
+		       const struct fault *fault)
+{
+	struct verdict_message verdict = {
+		.kind = MEMBERSHIP_VERDICT,
+		.count = 1,
+		.refusal = *fault,
+		.tickets = { ticket },
+	};
+
+	membership_send(membership, node, &verdict, sizeof(verdict));
+}
+
+/* Admits everyone, unless the gathering has a failure. */
+static void announce(const struct membership *membership, const struct gathering *gathering)
+{
+	struct verdict_message verdict = {
+		.kind = MEMBERSHIP_VERDICT,
+		.refusal = gathering->failure,
+	};
+
+	for (uint32_t i = 0; i < gathering->attendee_count; i++) {
+		const struct attendee *attendee = &gathering->attendees[i];
+		uint32_t rank = attendee->first_rank;
+
+		while (rank != NO_RANK) {
+			for (verdict.count = 0; verdict.count < VERDICT_TICKETS && rank != NO_RANK;
+			     rank = gathering->seats[rank].next_rank)
+				verdict.tickets[verdict.count++] = gathering->seats[rank].ticket;
+			membership_send(membership, attendee->card.node, &verdict, sizeof(verdict));
+		}
+	}
+}
+
+static void conclude(const struct membership *membership, struct gathering *gathering)
+{
+	announce(membership, gathering);
+	gathering_free(gathering);
+}
+
+static void conclude_with_tombstone(struct membership *membership, struct gathering *gathering,
+				    uint64_t now_ns)
+{
+	if (!gathering->first.by_id || membership->tombstone_count == MAX_TOMBSTONES) {
+		conclude(membership, gathering);
+		return;
+	}
+	announce(membership, gathering);
+	list_remove(&gathering->node);
+	list_append(&membership->tombstones, &gathering->node);
+	membership->tombstone_count++;
+	gathering->deadline_ns = now_ns + TOMBSTONE_NS;
+	membership_wake_by(membership, gathering->deadline_ns);
+}
+
+static void send_roster(struct membership *membership, struct gathering *gathering, uint64_t now_ns)
+{
+	struct roster_message *roster;
+
+	while (!gathering->communicator)
+		gathering->communicator =
+			membership->host.random(membership->host.context) & ~SITE_INDEX_MASK;
+	roster = roster_compose(gathering, gathering->communicator);
+	if (!roster) {
+		fault_set(&gathering->failure, -ENOMEM, "the gathering daemon has no memory");
+		conclude(membership, gathering);
+		return;
+	}
+	gathering->deadline_ns = MAX(gathering->deadline_ns, now_ns + PREPARE_GRACE_NS);
+	for (uint32_t i = 0; i < gathering->attendee_count; i++)
+		membership_send(membership, gathering->attendees[i].card.node, roster,
+				roster_message_bytes(roster->node_count, roster->size));
+	free(roster);
+}
+
+static struct gathering *gathering_new(struct membership *membership,
+				       const struct application *first)
+{
+	struct gathering *gathering =
+		calloc(1, sizeof(*gathering) + first->size * sizeof(struct seat));
+
+	if (!gathering)
+		return NULL;
+	gathering->first = *first;
+	text_copy(gathering->first.name, NAME_BYTES, first->name);
+	gathering->slots = MAX_SLOTS;
+	gathering->deadline_ns = NEVER;
+	list_append(&membership->gatherings, &gathering->node);
+	return gathering;
+}
+
+static struct attendee *attendee_get(struct gathering *gathering, const struct node_card *card)
+{
+	struct attendee *attendee = find_attendee(gathering, card->node);
+
+	if (attendee)
+		return attendee;
+	attendee = reallocarray(gathering->attendees, gathering->attendee_count + 1,
+				sizeof(*attendee));
+	if (!attendee)
+		return NULL;
+	gathering->attendees = attendee;
+	attendee += gathering->attendee_count++;
+	*attendee = (struct attendee){ .card = *card, .first_rank = NO_RANK };
+	return attendee;
+}
+
+static int take_seat(struct gathering *gathering, const struct node_card *from,
+		     const struct join_message *message, uint64_t now_ns)
+{
+	const struct application *application = &message->application;
+	struct attendee *attendee = attendee_get(gathering, from);
+
+	if (!attendee)
+		return -ENOMEM;
+	gathering->seats[application->rank] = (struct seat){
+		.ticket = message->ticket,
+		.attendee = (uint32_t)(attendee - gathering->attendees),
+		.next_rank = attendee->first_rank,
+		.uid = application->uid,
+		.pid = application->pid,
+	};
+	attendee->first_rank = application->rank;
+	if (application->rank == 0)
+		text_copy(gathering->first.name, NAME_BYTES, application->name);
+	gathering->joined++;
+	gathering->slots = MIN(gathering->slots, message->slots);
+	gathering->deadline_ns =
+		MIN(gathering->deadline_ns, clock_after(now_ns, message->timeout_ns));
+	return 0;
+}
+
+/* What a tombstone has to say to this rank, if anything. */
+static const struct fault *consult_tombstone(struct membership *membership,
+					     const struct application *application)
+{
+	struct gathering *tombstone = find_by_key(&membership->tombstones, application->key);
+
+	if (!tombstone)
+		return NULL;
+	if (application->rank >= tombstone->first.size ||
+	    !tombstone->seats[application->rank].reopens)
+		return &tombstone->failure;
+	tombstone_free(membership, tombstone);
+	return NULL;
+}
+
+static void fail_on_size(struct membership *membership, struct gathering *gathering,
+			 const struct node_card *from, const struct join_message *message,
+			 uint64_t now_ns)
+{
+	const struct application *first = &gathering->first, *odd = &message->application;
+
+	fault_set(&gathering->failure, FAULT_MISMATCH,
+		  "the communicator's size differs: rank %u gave %u, and rank %u gave %u",
+		  first->rank, first->size, odd->rank, odd->size);
+	refuse_one(membership, from->node, message->ticket, &gathering->failure);
+	/* Whoever has heard this and comes back is trying again. */
+	for (uint32_t rank = 0; rank < first->size; rank++)
+		gathering->seats[rank].reopens = gathering->seats[rank].ticket || rank == odd->rank;
+	conclude_with_tombstone(membership, gathering, now_ns);
+}
+
+int gatherings_on_join(struct membership *membership, const struct node_card *from,
+		       const struct join_message *message, uint64_t now_ns)
+{
+	const struct application *application = &message->application;
+	uint32_t rank = application->rank;
+	const struct fault *earlier;
+	struct gathering *gathering;
+	struct fault fault = { 0 };
+
+	if (!message->ticket || !message->slots || rank >= application->size ||
+	    application->size > COMM_MAX_RANKS)
+		return -EPROTO;
+	earlier = consult_tombstone(membership, application);
+	if (earlier) {
+		refuse_one(membership, from->node, message->ticket, earlier);
+		return 0;
+	}
+	gathering = find_by_key(&membership->gatherings, application->key);
+	if (!gathering)
+		gathering = gathering_new(membership, application);
+
+	if (gathering && gathering->first.size != application->size) {
+		fail_on_size(membership, gathering, from, message, now_ns);
+	} else if (gathering && gathering->seats[rank].ticket) {
+		fault_set(&fault, -EEXIST,
+			  "rank %u is claimed twice: pid %u on node %s already holds it", rank,
+			  gathering->seats[rank].pid, node_of(gathering, rank)->name);
+		refuse_one(membership, from->node, message->ticket, &fault);
+	} else if (!gathering || take_seat(gathering, from, message, now_ns) < 0) {
+		fault_set(&fault, -ENOMEM, "the gathering daemon has no memory");
+		refuse_one(membership, from->node, message->ticket, &fault);
+		if (gathering) {
+			gathering->failure = fault;
+			conclude(membership, gathering);
+		}
+	} else {
+		membership_wake_by(membership, gathering->deadline_ns);
+		if (gathering->joined == application->size)
+			send_roster(membership, gathering, now_ns);
+	}
+	return 0;
+}
+
+void gatherings_on_withdraw(struct membership *membership, const struct node_card *from,
+			    const struct withdraw_message *message, uint64_t now_ns)
+{
+	struct gathering *gathering = find_by_key(&membership->gatherings, message->key);
+	uint32_t rank = message->rank;
+	struct seat *seat;
+
+	if (!gathering || rank >= gathering->first.size)
+		return;
+	/* The ticket may be a second claimant's, or belong to an earlier use of the key. */
+	seat = &gathering->seats[rank];
+	if (!seat->ticket || seat->ticket != message->ticket ||
+	    node_of(gathering, rank)->node != from->node)
+		return;
+	if (fault_import(&gathering->failure, &message->fault) != FAULT_RANK_DEAD) {
+		conclude(membership, gathering);
+		return;
+	}
+	fault_set(&gathering->failure, FAULT_RANK_DEAD,
+		  "rank %u (pid %u on node %s) died while joining", rank, seat->pid, from->name);
+	seat->reopens = true;
+	conclude_with_tombstone(membership, gathering, now_ns);
+}
+
+static struct gathering *find_by_communicator(const struct membership *membership, uint64_t id)
+{
+	list_for_each(gathering, &membership->gatherings, struct gathering, node)
+		if (id && gathering->communicator == id)
+			return gathering;
+	return NULL;
+}
+
+void gatherings_on_ready(struct membership *membership, const struct node_card *from,
+			 const struct ready_message *message)
+{
+	struct gathering *gathering = find_by_communicator(membership, message->communicator);
+	struct attendee *attendee = gathering ? find_attendee(gathering, from->node) : NULL;
+	struct fault refusal;
+
+	if (!attendee || attendee->ready)
+		return;
+	if (message->refusal.code) {
+		fault_import(&refusal, &message->refusal);
+		fault_set(&gathering->failure, refusal.code, "node %s refused the communicator: %s",
+			  from->name, refusal.text);
+		conclude(membership, gathering);
+		return;
+	}
+	attendee->ready = true;
+	if (++gathering->ready_count == gathering->attendee_count)
+		conclude(membership, gathering);
+}
+
+static bool seat_reopens(const struct gathering *gathering, uint32_t rank)
+{
+	return gathering->seats[rank].reopens;
+}
+
+void gatherings_node_lost(struct membership *membership, uint64_t node, const struct fault *fault,
+			  uint64_t now_ns)
+{
+	list_for_each_safe(gathering, &membership->gatherings, struct gathering, node) {
+		const struct attendee *attendee = find_attendee(gathering, node);
+
+		if (!attendee)
+			continue;
+		for (uint32_t rank = attendee->first_rank; rank != NO_RANK;
+		     rank = gathering->seats[rank].next_rank)
+			gathering->seats[rank].reopens = true;
+		fault_set(&gathering->failure, fault->code, "the join lost ");
+		append_ranks(&gathering->failure, gathering, seat_reopens);
+		fault_append(&gathering->failure, ": %s", fault->text);
+		conclude_with_tombstone(membership, gathering, now_ns);
+	}
+}
+
+static bool seat_is_empty(const struct gathering *gathering, uint32_t rank)
+{
+	return !gathering->seats[rank].ticket;
+}
+
+static void explain_timeout(struct gathering *gathering)
+{
+	struct fault *fault = &gathering->failure;
+	const struct attendee *silent = gathering->attendees;
+
+	if (gathering->communicator) {
+		while (silent->ready)
+			silent++;
+		fault_set(fault, FAULT_LINK,
+			  "the join timed out: the daemon on node %s does not answer",
+			  silent->card.name);
+		return;
+	}
+	fault_set(fault, FAULT_TIMEOUT, "the join timed out: ");
+	append_ranks(fault, gathering, seat_is_empty);
+	fault_append(fault, " never joined (%u of %u did)", gathering->joined,
+		     gathering->first.size);
+}
+
+void gatherings_expire(struct membership *membership, uint64_t now_ns)
+{
+	list_for_each_safe(gathering, &membership->gatherings, struct gathering, node) {
+		if (now_ns < gathering->deadline_ns) {
+			membership_wake_by(membership, gathering->deadline_ns);
+			continue;
+		}
+		explain_timeout(gathering);
+		conclude(membership, gathering);
+	}
+	list_for_each_safe(tombstone, &membership->tombstones, struct gathering, node) {
+		if (now_ns < tombstone->deadline_ns)
+			membership_wake_by(membership, tombstone->deadline_ns);
+		else
+			tombstone_free(membership, tombstone);
+	}
+}

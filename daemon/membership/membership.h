@@ -1,0 +1,124 @@
+/*
+ * How ranks become a communicator. Each rank's daemon applies to one gathering daemon. When every
+ * seat is taken, that daemon sends the roster to each node, which prepares its sites and says
+ * whether it is ready; only then does the verdict admit the ranks, or refuse them all.
+ *
+ * A pure state machine: it reads no clock and does no I/O. It needs messages between two nodes to
+ * arrive once and in order, until membership_node_lost(). One thread owns it.
+ */
+#pragma once
+
+#include "base/list.h"
+#include "base/map.h"
+#include "daemon/node_card.h"
+#include "ipc/control.h"
+
+#define JOIN_REPORT_ABSENT 64
+
+/* What a rank asks for. It travels to the gathering daemon as it is. */
+struct application {
+	uint8_t key[MEETING_KEY_BYTES];
+	char name[NAME_BYTES];
+	uint32_t rank, size; /* rank < size <= COMM_MAX_RANKS */
+	uint32_t uid, pid;
+	uint32_t by_id; /* the key comes from an id, not from a launcher's environment */
+	uint32_t reserved;
+};
+
+/* A rank of this node that is joining. Its owner zeroes it and fills in `application`. */
+struct applicant {
+	struct application application;
+
+	/* Membership's own. */
+	struct list node;
+	uint64_t ticket; /* names it to the gathering daemon */
+	struct node_card gatherer;
+	uint64_t backstop_ns;
+	uint64_t communicator; /* nonzero once its site is prepared */
+};
+
+struct roster_seat {
+	uint64_t ticket;
+	uint32_t node; /* an index into the roster's nodes */
+	uint32_t site;
+};
+
+struct roster {
+	uint64_t communicator;
+	uint64_t gatherer;
+	char name[NAME_BYTES];
+	uint32_t size, node_count, rail;
+	struct tuning tuning;
+	const struct node_card *nodes;	 /* as received: see node_card_import() */
+	const struct roster_seat *seats; /* by rank */
+	struct applicant **applicants;	 /* by rank; NULL for the ranks of other nodes */
+};
+
+/* No callback may call back into membership. */
+struct membership_host {
+	/* Queues a message, to be given to membership_receive() on `node`, which may be this one.
+	 */
+	void (*send)(void *context, uint64_t node, const void *message, size_t bytes);
+	uint64_t (*random)(void *context);
+	/* Acquires all that this node's sites need, or nothing. */
+	int (*prepare)(void *context, const struct roster *roster, struct fault *fault);
+	/* No rank anywhere will be admitted to what was prepared. May be repeated. */
+	void (*discard)(void *context, uint64_t communicator);
+	/* The applicant's end; `fault` is NULL if it is admitted. One that fails with its site
+	 * prepared and not discarded must leave that site, for others may have been admitted. */
+	void (*finish)(void *context, struct applicant *applicant, const struct fault *fault);
+	void *context;
+};
+
+struct membership {
+	struct membership_host host;
+	uint64_t node;
+	uint32_t slots;
+	uint64_t deadline_ns; /* membership_expire() has nothing to do before this */
+
+	struct list applicants;
+	struct map applicant_by_ticket;
+	uint64_t last_ticket;
+
+	struct list gatherings, tombstones;
+	size_t tombstone_count;
+};
+
+void membership_init(struct membership *membership, const struct membership_host *host,
+		     uint64_t node, uint32_t slots);
+/* Sends nothing, and finishes no applicant. */
+void membership_fini(struct membership *membership);
+
+/* After success, `finish` is called once, unless the applicant is withdrawn first. */
+int membership_apply(struct membership *membership, struct applicant *applicant,
+		     const struct node_card *gatherer, uint64_t deadline_ns, uint64_t now_ns);
+/* The applicant's process died. If its site is prepared, the caller also tells the site. */
+void membership_withdraw(struct membership *membership, struct applicant *applicant);
+
+/* `message` is 8-byte aligned. -EPROTO if it is malformed, and then nothing has changed. */
+int membership_receive(struct membership *membership, const struct node_card *from,
+		       const void *message, size_t bytes, uint64_t now_ns);
+void membership_node_lost(struct membership *membership, uint64_t node, const struct fault *fault,
+			  uint64_t now_ns);
+void membership_expire(struct membership *membership, uint64_t now_ns);
+
+static inline bool membership_busy(const struct membership *membership)
+{
+	return !list_empty(&membership->applicants) || !list_empty(&membership->gatherings);
+}
+
+/* Visits every node that a join in progress depends on, some more than once. */
+void membership_visit_nodes(const struct membership *membership,
+			    void (*visit)(void *context, uint64_t node), void *context);
+
+struct join_report {
+	const char *name; /* empty until a rank has given one */
+	uint32_t uid;	  /* of the first rank to arrive */
+	uint32_t size, joined, absent_count;
+	uint32_t absent[JOIN_REPORT_ABSENT];
+};
+
+/* Visits the communicators that this node is gathering. */
+void membership_report(const struct membership *membership,
+		       void (*visit)(void *context, const struct join_report *report),
+		       void *context);

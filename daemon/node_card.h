@@ -1,0 +1,37 @@
+/* Who a daemon is and where it listens. Plain data that travels in handshakes and rosters. */
+#pragma once
+
+#include "daemon/config.h"
+
+struct node_card {
+	uint64_t node; /* the daemon's incarnation: random, and never zero */
+	char name[NAME_BYTES];
+	uint32_t rail_count; /* zero if it serves its node alone */
+	uint32_t reserved;
+	struct address rails[MAX_RAILS];
+};
+
+/* A copy, safe to use, of a card that another daemon wrote. */
+static inline struct node_card node_card_import(const struct node_card *foreign)
+{
+	struct node_card card = *foreign;
+
+	text_copy(card.name, sizeof(card.name), foreign->name);
+	card.rail_count = MIN(card.rail_count, MAX_RAILS);
+	return card;
+}
+
+/* Moves the rails that `is_placeholder` picks to `host`, keeping their ports. */
+static inline void node_card_place(struct node_card *card,
+				   bool (*is_placeholder)(const struct address *address),
+				   const struct address *host)
+{
+	for (uint32_t rail = 0; rail < card->rail_count; rail++) {
+		uint16_t port = card->rails[rail].port;
+
+		if (is_placeholder(&card->rails[rail])) {
+			card->rails[rail] = *host;
+			card->rails[rail].port = port;
+		}
+	}
+}

@@ -1,0 +1,221 @@
+/* One peer's control connections: dialling, redialling, and deciding that it is lost. */
+#include "daemon/peers/peer.h"
+
+#include <stdlib.h>
+
+#include "base/log.h"
+
+#define REDIAL_MOST_NS (200 * NS_PER_MS)
+
+void peer_free(struct peer *peer)
+{
+	for (uint32_t rail = 0; rail < MAX_RAILS; rail++)
+		data_link_fini(&peer->links[rail]);
+	greeting_close(&peer->dial);
+	outbox_fini(&peer->outbox);
+	inbox_disconnect(&peer->inbox);
+	timer_cancel(&peer->redial);
+	timer_cancel(&peer->silence);
+	timer_cancel(&peer->doom);
+	map_remove(&peer->peers->by_node, peer->card.node);
+	list_remove(&peer->node);
+	free(peer);
+}
+
+void peer_lose(struct peer *peer, const struct fault *fault)
+{
+	const struct peers_host *host = &peer->peers->host;
+	uint64_t node = peer->card.node;
+
+	log_info("lost a peer: %s", fault->text);
+	peer_free(peer);
+	host->lost(host->context, node, fault);
+}
+
+void peer_lose_forgotten(struct peer *peer)
+{
+	struct fault fault = { 0 };
+
+	fault_set(&fault, FAULT_LINK,
+		  "the link to node %s is lost: its daemon heard nothing from node %s for too "
+		  "long (link.timeout)",
+		  peer->card.name, peer->peers->card.name);
+	peer_lose(peer, &fault);
+}
+
+static void on_silence(struct timer *timer)
+{
+	struct peer *peer = CONTAINER_OF(timer, struct peer, silence);
+	char address[ADDRESS_TEXT_BYTES];
+	struct fault fault = { 0 };
+
+	fault_set(&fault, FAULT_LINK,
+		  "the link to node %s (%s) is lost: no answer for %g s (link.timeout)",
+		  peer->card.name, address_format(&peer->card.rails[0], address),
+		  (double)peer->peers->config->peer_timeout_ns / NS_PER_S);
+	if (peer->dial.fault.code)
+		fault_append(&fault, "; %s", peer->dial.fault.text);
+	peer_lose(peer, &fault);
+}
+
+static void on_doom(struct timer *timer)
+{
+	struct peer *peer = CONTAINER_OF(timer, struct peer, doom);
+	struct fault fault = { 0 };
+
+	fault_set(&fault, FAULT_LINK, "the link to node %s is lost: node %s is out of memory",
+		  peer->card.name, peer->peers->card.name);
+	peer_lose(peer, &fault);
+}
+
+void peer_dial(struct peer *peer, struct greeting *greeting, enum connection_purpose purpose,
+	       uint32_t rail, uint32_t epoch, void (*done)(struct greeting *greeting))
+{
+	const struct peers *peers = peer->peers;
+	struct introduction mine = {
+		.card = peers->card,
+		.session = peer->session,
+		.expected_node = peer->card.node,
+		.expected_session = peer->their_session,
+		.purpose = purpose,
+		.rail = rail,
+		.epoch = epoch,
+	};
+
+	greeting_dial(greeting, peers->loop, peers->config->key, &peer->card.rails[rail], &mine,
+		      done);
+}
+
+/* Why the outcome of a dial shows that the daemon no longer runs, if it does. */
+static const char *proof_of_death(const struct peer *peer, const struct greeting *greeting)
+{
+	if (greeting->fault.code == -ECONNREFUSED)
+		return "nothing listens";
+	if (greeting_incompatible(greeting) ||
+	    (!greeting->fault.code && greeting->theirs.card.node != peer->card.node))
+		return "another daemon now listens";
+	return NULL;
+}
+
+enum dial_outcome peer_judge_dial(struct peer *peer, struct greeting *greeting)
+{
+	const struct introduction *theirs = &greeting->theirs;
+	const char *death = proof_of_death(peer, greeting);
+	char address[ADDRESS_TEXT_BYTES];
+	struct fault fault = { 0 };
+
+	if (death) {
+		fault_set(&fault, FAULT_DAEMON_LOST, "the daemon on node %s is gone: %s at %s",
+			  peer->card.name, death, address_format(&greeting->remote, address));
+		peer_lose(peer, &fault);
+		return DIAL_PEER_LOST;
+	}
+	if (greeting->fault.code || theirs->reception == RECEPTION_REFUSED) {
+		greeting_close(greeting);
+		return DIAL_FAILED;
+	}
+	if (theirs->reception != RECEPTION_ACCEPTED ||
+	    (peer->their_session && peer->their_session != theirs->session)) {
+		peer_lose_forgotten(peer);
+		return DIAL_PEER_LOST;
+	}
+	peer->their_session = theirs->session;
+	return DIAL_ACCEPTED;
+}
+
+/* The ping also bounds, by link.timeout, how long an idle peer is redialled. */
+static void redial_soon(struct peer *peer)
+{
+	timer_back_off(&peer->redial, &peer->redial_ns, REDIAL_MOST_NS);
+	peers_ping(peer->peers, peer->card.node);
+}
+
+static void on_dialled(struct greeting *greeting)
+{
+	struct peer *peer = CONTAINER_OF(greeting, struct peer, dial);
+	enum dial_outcome outcome = peer_judge_dial(peer, greeting);
+
+	if (outcome == DIAL_PEER_LOST)
+		return;
+	if (outcome == DIAL_ACCEPTED &&
+	    outbox_connect(&peer->outbox, peer->peers->loop, greeting_take_socket(greeting)) == 0)
+		return;
+	peer->dial_rail = (peer->dial_rail + 1) % peer->card.rail_count;
+	redial_soon(peer);
+}
+
+static void on_redial(struct timer *timer)
+{
+	struct peer *peer = CONTAINER_OF(timer, struct peer, redial);
+
+	peer_dial(peer, &peer->dial, PURPOSE_CONTROL, peer->dial_rail, 0, on_dialled);
+}
+
+static void on_acknowledged(struct outbox *outbox)
+{
+	struct peer *peer = CONTAINER_OF(outbox, struct peer, outbox);
+
+	peer->redial_ns = 0;
+	timer_set_after(&peer->silence,
+			outbox_empty(outbox) ? NEVER : peer->peers->config->peer_timeout_ns);
+}
+
+static void on_outbox_broken(struct outbox *outbox)
+{
+	redial_soon(CONTAINER_OF(outbox, struct peer, outbox));
+}
+
+void peer_deliver(struct peer *peer, const struct letter *letter)
+{
+	const struct link_wanted_message *wanted = (const void *)letter->body;
+	const struct peers_host *host = &peer->peers->host;
+	const struct letter_header *header = &letter->header;
+
+	if (header->kind == PEER_LINK_WANTED && header->bytes == sizeof(*wanted))
+		peers_want_link(peer->peers, peer->card.node, wanted->rail, wanted->epoch);
+	else if (header->kind != PEER_PING &&
+		 host->message(host->context, &peer->card, header->kind, letter->body,
+			       header->bytes) < 0)
+		log_warning("dropped a malformed message of kind %u from node %s", header->kind,
+			    peer->card.name);
+}
+
+static void on_letter(struct inbox *inbox, const struct letter *letter)
+{
+	peer_deliver(CONTAINER_OF(inbox, struct peer, inbox), letter);
+}
+
+static void on_inbox_broken(struct inbox *inbox)
+{
+	struct peer *peer = CONTAINER_OF(inbox, struct peer, inbox);
+
+	peers_ping(peer->peers, peer->card.node);
+}
+
+struct peer *peer_get(struct peers *peers, const struct node_card *card)
+{
+	struct peer *peer = map_get(&peers->by_node, card->node);
+
+	if (peer)
+		return peer;
+	peer = calloc(1, sizeof(*peer));
+	if (!peer || map_put(&peers->by_node, card->node, peer) < 0) {
+		free(peer);
+		return NULL;
+	}
+	peer->peers = peers;
+	peer->card = *card;
+	peer->session = ++peers->last_session;
+	outbox_init(&peer->outbox, on_acknowledged, on_outbox_broken);
+	inbox_init(&peer->inbox, on_letter, on_inbox_broken);
+	timer_init(&peer->redial, peers->loop, on_redial);
+	timer_init(&peer->silence, peers->loop, on_silence);
+	timer_init(&peer->doom, peers->loop, on_doom);
+	for (uint32_t rail = 0; rail < MAX_RAILS; rail++)
+		data_link_init(&peer->links[rail], peer, rail);
+	if (!peer_is_self(peer)) {
+		list_append(&peers->others, &peer->node);
+		timer_set_after(&peer->redial, 0);
+	}
+	return peer;
+}

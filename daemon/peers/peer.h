@@ -1,0 +1,86 @@
+/*
+ * What this daemon knows of one other. Private to daemon/peers.
+ *
+ * Each side dials its own outbound connection, so two dials never race. Each side also numbers its
+ * record with a session, and every handshake compares them: mail and links keep state across
+ * connections, so when one side has given the other up, the other must start afresh as well.
+ */
+#pragma once
+
+#include "daemon/peers/greeting.h"
+#include "daemon/peers/mail.h"
+#include "daemon/peers/peers.h"
+
+struct data_link {
+	struct peer *peer;
+	uint32_t rail;
+	uint32_t epoch;	      /* of the latest connection that the proxy was given */
+	uint32_t tried_epoch; /* the highest that either side is known to have used */
+	uint32_t lost_epoch;  /* the highest that either side has reported broken */
+	struct greeting dial;
+	struct timer retry;
+	uint64_t retry_ns;
+	bool warned;
+};
+
+struct peer {
+	struct peers *peers;
+	struct list node;
+	struct node_card card;
+	uint64_t session;
+	uint64_t their_session; /* zero until the first handshake */
+
+	struct outbox outbox;
+	struct inbox inbox;
+	struct greeting dial;
+	struct timer redial;
+	uint64_t redial_ns;
+	uint32_t dial_rail;
+	struct timer silence; /* runs while a letter awaits its acknowledgement */
+	struct timer doom;    /* a letter could not be queued */
+
+	struct data_link links[MAX_RAILS];
+};
+
+struct link_wanted_message {
+	uint32_t rail, epoch;
+};
+
+static inline bool peer_is_self(const struct peer *peer)
+{
+	return peer->card.node == peer->peers->card.node;
+}
+
+/* The record for the card's node; a new one starts to dial. NULL if there is no memory. */
+struct peer *peer_get(struct peers *peers, const struct node_card *card);
+void peer_free(struct peer *peer);
+/* Frees the record and tells the host. */
+void peer_lose(struct peer *peer, const struct fault *fault);
+void peer_lose_forgotten(struct peer *peer);
+void peer_deliver(struct peer *peer, const struct letter *letter);
+
+void peer_dial(struct peer *peer, struct greeting *greeting, enum connection_purpose purpose,
+	       uint32_t rail, uint32_t epoch, void (*done)(struct greeting *greeting));
+
+enum dial_outcome {
+	DIAL_ACCEPTED,
+	DIAL_FAILED,	/* worth another try; the greeting is closed */
+	DIAL_PEER_LOST, /* the record has been freed */
+};
+
+enum dial_outcome peer_judge_dial(struct peer *peer, struct greeting *greeting);
+
+void data_link_init(struct data_link *link, struct peer *peer, uint32_t rail);
+void data_link_fini(struct data_link *link);
+/* Whether the peer may open this connection. */
+bool data_link_accepts(const struct peer *peer, uint32_t rail, uint32_t epoch);
+/* Gives the socket to the proxy. */
+void data_link_attach(struct data_link *link, uint32_t epoch, int fd);
+
+/* Binds a listener for each rail and fills in the card's addresses. */
+int reception_open(struct peers *peers, struct fault *fault);
+void reception_close(struct peers *peers);
+/* Counts and logs a handshake that failed on the key or the version. */
+void reception_note_incompatible(struct peers *peers, const struct greeting *greeting);
+
+void searches_free(struct peers *peers);

@@ -1,0 +1,118 @@
+/* The table of peers, and messages to them and to this node itself. */
+#include <stdlib.h>
+
+#include "base/log.h"
+#include "daemon/io/system.h"
+#include "daemon/peers/peer.h"
+
+static void on_own_delivery(struct timer *timer)
+{
+	struct peers *peers = CONTAINER_OF(timer, struct peers, own_delivery);
+
+	/* Letters posted meanwhile have set the timer again. */
+	list_for_each_safe(letter, &peers->own_letters, struct letter, node) {
+		list_remove(&letter->node);
+		peer_deliver(map_get(&peers->by_node, peers->card.node), letter);
+		free(letter);
+	}
+}
+
+int peers_start(struct peers *peers, struct event_loop *loop, const struct config *config,
+		struct ledger *ledger, const struct peers_host *host, struct fault *fault)
+{
+	int r;
+
+	*peers = (struct peers){ .loop = loop, .config = config, .ledger = ledger, .host = *host };
+	list_init(&peers->others);
+	list_init(&peers->own_letters);
+	list_init(&peers->searches);
+	timer_init(&peers->own_delivery, loop, on_own_delivery);
+	while (!peers->card.node)
+		randombytes_buf(&peers->card.node, sizeof(peers->card.node));
+	text_copy(peers->card.name, sizeof(peers->card.name), config->node_name);
+	r = reception_open(peers, fault);
+	if (r < 0)
+		return r;
+	return peer_get(peers, &peers->card) ? 0 : system_fault(fault, -ENOMEM, "start");
+}
+
+void peers_stop(struct peers *peers)
+{
+	struct peer *self = map_get(&peers->by_node, peers->card.node);
+
+	if (!peers->loop)
+		return;
+	/* Listeners first: a peer that sees its connection close must find nobody to redial. */
+	reception_close(peers);
+	searches_free(peers);
+	list_for_each_safe(peer, &peers->others, struct peer, node)
+		peer_free(peer);
+	if (self)
+		peer_free(self);
+	map_clear(&peers->by_node);
+	timer_cancel(&peers->own_delivery);
+	list_for_each_safe(letter, &peers->own_letters, struct letter, node)
+		free(letter);
+	peers->loop = NULL;
+}
+
+const struct node_card *peers_card(const struct peers *peers, uint64_t node)
+{
+	const struct peer *peer = map_get(&peers->by_node, node);
+
+	return peer ? &peer->card : NULL;
+}
+
+int peers_meet(struct peers *peers, const struct node_card *card, uint64_t introducer)
+{
+	const struct node_card *via = peers_card(peers, introducer);
+	struct node_card own = node_card_import(card);
+
+	if (peers_card(peers, own.node))
+		return 0;
+	if (!via || !own.node || !own.rail_count)
+		return -EPROTO;
+	/* To the introducer, loopback meant its own host. */
+	if (!address_is_loopback(&via->rails[0]) && introducer != peers->card.node)
+		node_card_place(&own, address_is_loopback, &via->rails[0]);
+	return peer_get(peers, &own) ? 0 : -ENOMEM;
+}
+
+void peers_send(struct peers *peers, uint64_t node, enum peer_message_kind kind, const void *data,
+		size_t bytes)
+{
+	struct peer *peer = map_get(&peers->by_node, node);
+	struct letter *letter;
+
+	if (!peer || timer_pending(&peer->doom))
+		return;
+	letter = letter_new(kind, data, bytes);
+	if (!letter) {
+		log_error("no memory for a message to node %s", peer->card.name);
+		if (!peer_is_self(peer))
+			timer_set_after(&peer->doom, 0);
+	} else if (peer_is_self(peer)) {
+		list_append(&peers->own_letters, &letter->node);
+		timer_set(&peers->own_delivery, 0);
+	} else {
+		if (!timer_pending(&peer->silence))
+			timer_set_after(&peer->silence, peers->config->peer_timeout_ns);
+		outbox_post(&peer->outbox, letter);
+	}
+}
+
+void peers_ping(struct peers *peers, uint64_t node)
+{
+	const struct peer *peer = map_get(&peers->by_node, node);
+
+	if (peer && !peer_is_self(peer) && outbox_empty(&peer->outbox))
+		peers_send(peers, node, PEER_PING, NULL, 0);
+}
+
+void peers_report(const struct peers *peers,
+		  void (*visit)(void *context, const struct node_card *card, bool connected),
+		  void *context)
+{
+	list_for_each(peer, &peers->others, struct peer, node)
+		visit(context, &peer->card, watch_active(&peer->outbox.watch));
+}

@@ -1,0 +1,84 @@
+/*
+ * This daemon among others: its TCP listeners, a control connection each way with every daemon
+ * that it knows, and the sockets of data links. Control thread.
+ */
+#pragma once
+
+#include "base/map.h"
+#include "daemon/io/listener.h"
+#include "daemon/ledger.h"
+#include "daemon/node_card.h"
+#include "ipc/control.h"
+
+enum peer_message_kind {
+	PEER_PING = 1,
+	PEER_LINK_WANTED,
+	/* These go to the host. */
+	PEER_MEMBERSHIP,
+	PEER_NOTICE,
+};
+
+/* `message` and `lost` run straight from the loop, never within a call of the host's. */
+struct peers_host {
+	/* `data` is 8-byte aligned. Returns -EPROTO if it makes no sense. */
+	int (*message)(void *context, const struct node_card *from, enum peer_message_kind kind,
+		       const void *data, size_t bytes);
+	/* What was queued for the node is dropped. If it is met again, both sides start afresh. */
+	void (*lost)(void *context, uint64_t node, const struct fault *fault);
+	/* As proxy_attach_stream(). */
+	int (*attach_link)(void *context, uint64_t node, uint32_t rail, uint32_t epoch, int read_fd,
+			   int write_fd);
+	void *context;
+};
+
+struct rail_port {
+	struct listener listener;
+	struct peers *peers;
+};
+
+/* Zeroed is stopped. */
+struct peers {
+	struct event_loop *loop;
+	const struct config *config;
+	struct ledger *ledger;
+	struct peers_host host;
+	struct node_card card; /* this daemon's */
+
+	struct rail_port ports[MAX_RAILS];
+	struct lobby lobby;
+	uint64_t quiet_until_ns; /* keeps failed handshakes from flooding the log */
+
+	struct map by_node; /* this node's own record too */
+	struct list others;
+	uint64_t last_session;
+
+	struct list own_letters; /* from this node to itself */
+	struct timer own_delivery;
+	struct list searches;
+};
+
+/* Picks the incarnation and binds the listeners. peers_stop() follows even a failure. */
+int peers_start(struct peers *peers, struct event_loop *loop, const struct config *config,
+		struct ledger *ledger, const struct peers_host *host, struct fault *fault);
+/* Calls nothing. Afterwards no node is known, so messages are dropped. */
+void peers_stop(struct peers *peers);
+
+/* Where other daemons can find this one. */
+void peers_describe_place(const struct peers *peers, struct meeting_place *place);
+
+/* NULL unless the node is this one or a known peer. Valid until the loop's next callback. */
+const struct node_card *peers_card(const struct peers *peers, uint64_t node);
+/* Gets to know the daemon on a card that node `introducer` passed on, if it is not known yet. */
+int peers_meet(struct peers *peers, const struct node_card *card, uint64_t introducer);
+
+/* Delivered once and in order, unless the node is unknown or gets lost. It may be this node. */
+void peers_send(struct peers *peers, uint64_t node, enum peer_message_kind kind, const void *data,
+		size_t bytes);
+/* Asks for a sign of life: a node that gives none within link.timeout is lost. */
+void peers_ping(struct peers *peers, uint64_t node);
+/* Sees to it that the link gets a connection with an epoch above `epoch`. */
+void peers_want_link(struct peers *peers, uint64_t node, uint32_t rail, uint32_t epoch);
+
+void peers_report(const struct peers *peers,
+		  void (*visit)(void *context, const struct node_card *card, bool connected),
+		  void *context);

@@ -1,0 +1,24 @@
+/*
+ * Finds the daemon at a meeting place, probing its addresses unless it is this one or a known
+ * peer. Joins that seek the same place share the probes. Control thread.
+ */
+#pragma once
+
+#include "daemon/peers/peers.h"
+
+/* Zeroed is idle. */
+struct seeker {
+	struct list node;
+	struct search *search;
+	struct timer timeout;
+	/* Exactly one of `card` and `fault` is set. The card's node is known to the peers. */
+	void (*done)(struct seeker *seeker, const struct node_card *card,
+		     const struct fault *fault);
+};
+
+/* Calls `done` once, perhaps before it returns, unless the seeker is cancelled. */
+void seeker_start(struct seeker *seeker, struct peers *peers, const struct meeting_place *place,
+		  uint64_t deadline_ns,
+		  void (*done)(struct seeker *seeker, const struct node_card *card,
+			       const struct fault *fault));
+void seeker_cancel(struct seeker *seeker);

@@ -1,0 +1,95 @@
+#include "daemon/proxies.h"
+
+#include <fcntl.h>
+
+#include "daemon/io/system.h"
+
+#define EVENTS_PER_TURN 256
+
+static void on_events(struct watch *watch)
+{
+	struct proxy_slot *slot = CONTAINER_OF(watch, struct proxy_slot, events);
+	struct engine_event event;
+
+	for (unsigned i = 0; i < EVENTS_PER_TURN && proxy_next_event(slot->proxy, &event); i++)
+		slot->proxies->on_event(slot->proxies, &event);
+}
+
+int proxies_start(struct proxies *proxies, struct event_loop *loop, const struct config *config,
+		  void (*on_event)(struct proxies *proxies, const struct engine_event *event),
+		  struct fault *fault)
+{
+	proxies->on_event = on_event;
+	while (proxies->count < config->threads) {
+		struct proxy_slot *slot = &proxies->slots[proxies->count];
+		struct proxy_config settings = {
+			.index = proxies->count,
+			.uring = config->uring,
+			.link_bits_per_s = config->link_bits_per_s,
+		};
+		int r = proxy_start(&settings, &slot->proxy, fault), fd;
+
+		if (r < 0)
+			return r;
+		slot->proxies = proxies;
+		proxies->count++;
+		fd = fcntl(proxy_event_fd(slot->proxy), F_DUPFD_CLOEXEC, 0);
+		r = fd < 0 ? -errno : watch_start(&slot->events, loop, fd, EPOLLIN, on_events);
+		if (r < 0)
+			return system_fault(fault, r, "watch a proxy thread");
+	}
+	return 0;
+}
+
+void proxies_stop(struct proxies *proxies)
+{
+	while (proxies->count) {
+		struct proxy_slot *slot = &proxies->slots[--proxies->count];
+
+		watch_close(&slot->events);
+		proxy_stop(slot->proxy);
+	}
+}
+
+int proxies_command(struct proxies *proxies, uint32_t thread, const struct engine_command *command)
+{
+	if (thread >= proxies->count)
+		return -ESHUTDOWN;
+	return proxy_command(proxies->slots[thread].proxy, command);
+}
+
+void proxies_command_all(struct proxies *proxies, const struct engine_command *command)
+{
+	for (uint32_t thread = 0; thread < proxies->count; thread++)
+		proxy_command(proxies->slots[thread].proxy, command);
+}
+
+int proxies_watch_doorbell(struct proxies *proxies, uint64_t client, int eventfd)
+{
+	for (uint32_t thread = 0; thread < proxies->count; thread++) {
+		int r = proxy_watch_doorbell(proxies->slots[thread].proxy, client, eventfd);
+
+		if (r < 0) {
+			while (thread--)
+				proxy_unwatch_doorbell(proxies->slots[thread].proxy, eventfd);
+			return r;
+		}
+	}
+	return 0;
+}
+
+void proxies_unwatch_doorbell(struct proxies *proxies, int eventfd)
+{
+	for (uint32_t thread = 0; thread < proxies->count; thread++)
+		proxy_unwatch_doorbell(proxies->slots[thread].proxy, eventfd);
+}
+
+uint32_t proxies_least_loaded(const struct proxies *proxies)
+{
+	uint32_t least = 0;
+
+	for (uint32_t thread = 1; thread < proxies->count; thread++)
+		if (proxies->slots[thread].sites < proxies->slots[least].sites)
+			least = thread;
+	return least;
+}

@@ -1,0 +1,39 @@
+/* The proxy threads, as the control thread sees them. */
+#pragma once
+
+#include "daemon/config.h"
+#include "daemon/io/event_loop.h"
+
+struct proxy_slot {
+	struct proxies *proxies;
+	struct proxy *proxy;
+	struct watch events;
+	uint32_t sites;
+};
+
+/* Zeroed is stopped. */
+struct proxies {
+	struct proxy_slot slots[MAX_PROXY_THREADS];
+	uint32_t count;
+	void (*on_event)(struct proxies *proxies, const struct engine_event *event);
+};
+
+/* proxies_stop() follows even a failure. */
+int proxies_start(struct proxies *proxies, struct event_loop *loop, const struct config *config,
+		  void (*on_event)(struct proxies *proxies, const struct engine_event *event),
+		  struct fault *fault);
+/* Afterwards no thread touches any client's memory, and commands yield -ESHUTDOWN. */
+void proxies_stop(struct proxies *proxies);
+
+int proxies_command(struct proxies *proxies, uint32_t thread, const struct engine_command *command);
+void proxies_command_all(struct proxies *proxies, const struct engine_command *command);
+
+int proxies_watch_doorbell(struct proxies *proxies, uint64_t client, int eventfd);
+void proxies_unwatch_doorbell(struct proxies *proxies, int eventfd);
+
+static inline uint32_t proxies_thread_of_rail(const struct proxies *proxies, uint32_t rail)
+{
+	return rail % proxies->count;
+}
+
+uint32_t proxies_least_loaded(const struct proxies *proxies);
