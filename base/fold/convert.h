@@ -173,8 +173,8 @@ INLINE vector narrow_f8(struct small_float format, const vector *parts)
  * either quiet, or a source's own. */
 INLINE vector narrow_bf16(vector even, vector odd)
 {
-	vu16 kept = (vu16)(even >> 16 | (odd & 0xffff0000));
-	vu16 dropped = (vu16)((even & 0xffff) | odd << 16);
+	vu16 kept = (vu16)join_halves(even >> 16, odd);
+	vu16 dropped = (vu16)join_halves(even, odd << 16);
 	vu16 rounded = kept - (vu16)((vi16)((dropped | (kept & 1)) ^ 0x8000) > 0);
 
 	return CHOOSE((vi16)(kept & 0x7fff) > 0x7f80, SPLAT(vu16, 0x7fc0), rounded);

@@ -113,17 +113,29 @@ static void run_from_line(fold_kernel *kernel, const struct fold *fold, size_t a
 	kernel(fold, at + head, end);
 }
 
+static bool is_in_place(const struct fold *fold)
+{
+	for (uint32_t i = 0; i < fold->source_count; i++)
+		if (fold->sources[i].data == fold->targets[0])
+			return true;
+	return false;
+}
+
 /* Out of line, so that the common call saves no registers. */
 static __attribute__((noinline)) void run_with_care(fold_kernel *kernel, const struct fold *fold,
 						    size_t bytes)
 {
 	uint64_t mode = mode_read();
 	bool foreign_mode = (mode & ~MODE_STATUS) != MODE_DEFAULT;
+	struct fold adjusted = *fold;
 
+	/* Streaming saves reading a target's lines. In place they have just been read, and pushing
+	 * them out of the cache is slower than storing into them. */
+	adjusted.streaming = fold->streaming && !is_in_place(fold);
 	if (foreign_mode)
 		mode_write(MODE_DEFAULT);
-	run_from_line(kernel, fold, 0, bytes);
-	if (fold->streaming)
+	run_from_line(kernel, &adjusted, 0, bytes);
+	if (adjusted.streaming)
 		streaming_fence();
 	if (foreign_mode)
 		mode_write(mode);

@@ -9,6 +9,8 @@
 
 #define BLOCK_VECTORS 4
 #define ACCUMULATORS 8
+/* The hardware is slow to start on a new stream, and stops at each page. */
+#define PREFETCH_BYTES 512
 
 /* What a kernel is for. A constant wherever it is used. */
 struct kind {
@@ -207,6 +209,8 @@ INLINE vector scale_of(struct kind kind, const struct pass *pass, const struct f
 /* Either `vectors` whole vectors at byte `at`, or, if that is one, `bytes` up to a vector. */
 struct block {
 	size_t at, vectors, bytes;
+	size_t ahead; /* how far to prefetch: never past the end, where another core may be writing
+		       */
 };
 
 INLINE void take_source(struct kind kind, const struct pass *pass, const struct fold_source *source,
@@ -223,6 +227,8 @@ INLINE void take_source(struct kind kind, const struct pass *pass, const struct 
 		vector stored = block.vectors == 1 ? load_ends(from, block.bytes)
 						   : UNALIGNED(vector, from + i * VECTOR_BYTES);
 
+		if (block.vectors > 1 && i * VECTOR_BYTES % CACHE_LINE == 0)
+			__builtin_prefetch(from + i * VECTOR_BYTES + block.ahead);
 		UNROLLED
 		for (unsigned part = 0; part < parts; part++) {
 			vector *total = &totals[i * parts + part];
@@ -298,10 +304,13 @@ INLINE void fold_range(struct kind kind, const struct fold *fold, size_t at, siz
 	const size_t bytes = vectors * VECTOR_BYTES;
 	const struct pass pass = pass_of(kind, fold);
 
-	for (; end - at >= bytes; at += bytes)
-		fold_block(kind, &pass, (struct block){ at, vectors, bytes });
+	for (; end - at >= bytes; at += bytes) {
+		size_t ahead = MIN(end - at - bytes, PREFETCH_BYTES);
+
+		fold_block(kind, &pass, (struct block){ at, vectors, bytes, ahead });
+	}
 	for (; at < end; at += VECTOR_BYTES)
-		fold_block(kind, &pass, (struct block){ at, 1, MIN(end - at, VECTOR_BYTES) });
+		fold_block(kind, &pass, (struct block){ at, 1, MIN(end - at, VECTOR_BYTES), 0 });
 }
 
 /* No lane holds the true sum of 64-bit integers, so their average is scalar. */

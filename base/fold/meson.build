@@ -12,6 +12,10 @@ endif
 # Tracking variables through this much inlining costs more than compiling it: keep line numbers.
 fold_kernel_source = files('kernel.c')
 fold_kernel_args = get_option('debug') ? ['-g1'] : []
+if get_option('b_sanitize').contains('address') and cc.get_id() == 'gcc'
+  # Tracking scopes would force every inlined vector onto the stack.
+  fold_kernel_args += '-fno-sanitize-address-use-after-scope'
+endif
 
 fold_units = []
 foreach unit : fold_unit_table

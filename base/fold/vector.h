@@ -43,7 +43,21 @@ typedef uint64_t vector32 __attribute__((vector_size(32)));
 
 INLINE vector choose(vector mask, vector if_set, vector if_clear)
 {
+#if defined(__AVX2__) && VECTOR_BYTES == 32
+	return (vector)_mm256_blendv_epi8((__m256i)if_clear, (__m256i)if_set, (__m256i)mask);
+#else
 	return (mask & if_set) | (~mask & if_clear);
+#endif
+}
+
+/* In each 32-bit lane, the low half of `low` and the high half of `high`. */
+INLINE vector join_halves(vector low, vector high)
+{
+#if defined(__AVX2__) && VECTOR_BYTES == 32
+	return (vector)_mm256_blend_epi16((__m256i)low, (__m256i)high, 0xaa);
+#else
+	return (low & 0xffff) | (high & 0xffff0000);
+#endif
 }
 
 #define CHOOSE(comparison, if_true, if_false) \
@@ -72,6 +86,8 @@ INLINE vector load_ends(const char *from, size_t bytes)
 {
 	const char *end = from + bytes;
 
+	if (bytes == VECTOR_BYTES)
+		return UNALIGNED(vector, from);
 	if (bytes <= 16) {
 		if (bytes >= 8)
 			return (vector)(vu64){ UNALIGNED(uint64_t, from),
@@ -101,6 +117,10 @@ INLINE void store_ends(char *to, size_t bytes, vector value)
 {
 	char *end = to + bytes;
 
+	if (bytes == VECTOR_BYTES) {
+		UNALIGNED(vector, to) = value;
+		return;
+	}
 	if (bytes <= 16) {
 		if (bytes >= 8) {
 			UNALIGNED(uint64_t, to) = ((vu64)value)[0];
