@@ -6,6 +6,8 @@
 #include "base/log.h"
 #include "proxy/link/state.h"
 
+#define ROUND_BYTES MIB
+
 static bool is_connected(const struct link *link)
 {
 	return link->conn && !link->fencing;
@@ -238,6 +240,19 @@ static void queue_control(struct link *link)
 	receiver_grant(link);
 }
 
+/* Messages go first. While they alone fill the transport, they take turns with chunks. */
+static bool transmit(struct link *link, uint64_t now_ns)
+{
+	struct channel *channel = &link->channel;
+	bool wrote = link->chunks_turn && sender_write(link, 1);
+	bool sent = channel_transmit(channel, link->conn, now_ns);
+
+	if (wrote || sent)
+		link->chunks_turn = sent && channel->next != channel->queued;
+	link->unfinished = false;
+	return sender_write(link, ROUND_BYTES) || wrote || sent;
+}
+
 static bool exchange(struct link *link, uint64_t now_ns)
 {
 	struct transport_conn *conn = link->conn;
@@ -245,8 +260,7 @@ static bool exchange(struct link *link, uint64_t now_ns)
 
 	queue_control(link);
 	conn->expects_writes = link->receiver.open != 0;
-	moved = channel_transmit(&link->channel, conn, now_ns);
-	moved |= sender_write(link);
+	moved = transmit(link, now_ns);
 	if (moved)
 		conn->ops->flush(conn);
 	window_update(&link->receiver.window, link->channel.round_trip_ns, now_ns);
@@ -270,7 +284,6 @@ bool link_progress(struct link *link, uint64_t now_ns)
 {
 	bool moved = link->host_due;
 
-	link->unfinished = false;
 	if (link->host_due) {
 		link->host_due = link->host_refused = false;
 		link->host.writable(link->host.context);

@@ -7,8 +7,6 @@
 
 #include "proxy/link/state.h"
 
-#define ROUND_BYTES MIB
-
 static bool is_next_part(const struct link_transfer *transfer, const struct link_grant *grant)
 {
 	return !transfer->cancelled && grant->offset == transfer->granted &&
@@ -145,7 +143,7 @@ static uint64_t next_chunk(const struct link_sender *sender)
 	return best;
 }
 
-bool sender_write(struct link *link)
+bool sender_write(struct link *link, uint64_t enough_bytes)
 {
 	struct link_sender *sender = &link->sender;
 	uint64_t total = 0;
@@ -155,10 +153,9 @@ bool sender_write(struct link *link)
 		uint64_t index = next_chunk(sender);
 		struct link_chunk *chunk = &sender->chunks[index];
 
-		if (total >= ROUND_BYTES) {
-			link->unfinished = true;
+		link->unfinished = total >= enough_bytes;
+		if (link->unfinished)
 			break;
-		}
 		if (link->conn->ops->write(link->conn, chunk->transfer->data + chunk->offset,
 					   chunk->bytes, &sender->places[index], chunk->tag) < 0)
 			break;

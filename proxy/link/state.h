@@ -44,7 +44,7 @@ struct link {
 	const char *transport;
 	uint32_t epoch; /* of the newest connection */
 	bool fencing, closing, closed;
-	bool wanted, owes_resumed;
+	bool wanted, owes_resumed, chunks_turn;
 	bool host_refused; /* link_reserve() failed, and no room has come free since */
 	bool host_due;	   /* it has now */
 	bool unfinished;   /* link_progress() stopped at its bound */
@@ -91,7 +91,7 @@ int sender_acked(struct link *link, uint32_t tag);
 void sender_revoked(struct link *link, uint32_t tag);
 void sender_resume(struct link *link);
 bool sender_pay(struct link *link);
-/* True if it wrote anything. */
-bool sender_write(struct link *link);
+/* Writes chunks until they amount to `enough_bytes`. True if it wrote any. */
+bool sender_write(struct link *link, uint64_t enough_bytes);
 void sender_cancel(struct link *link, struct link_transfer *transfer);
 void sender_fenced(struct link *link);

@@ -360,8 +360,8 @@ bool tcp_poll(struct tcp *tcp, uint64_t now_ns)
 		poll_hot(conn, now_ns);
 	moved = tcp->moved || !list_empty(&tcp->due);
 	tcp->moved = false;
-	while (!list_empty(&tcp->due))
-		serve_due(CONTAINER_OF(tcp->due.next, struct tcp_conn, due_node));
+	list_for_each_safe(conn, &tcp->due, struct tcp_conn, due_node)
+		serve_due(conn);
 	return moved;
 }
 

@@ -95,6 +95,7 @@ static struct event *take_earliest(struct memory_net *net)
 		net->heap[at] = net->heap[child];
 	}
 	net->heap[at] = last;
+	assert(!net->count || net->heap[0].event != event);
 	list_remove(&event->node);
 	return event;
 }
@@ -260,6 +261,8 @@ static bool is_lost(const struct event *event)
 	struct end *to = event->to;
 	bool is_upcall = event->kind == EVENT_FRAME || event->kind == EVENT_LANDED;
 
+	if (!to->conn.upcalls)
+		return true;
 	if (is_upcall ? to->closing || to->drops_all : to->closed && !to->net->unfenced)
 		return true;
 	return to->cut && !random_below(&to->net->random, 3);
@@ -270,6 +273,7 @@ static bool carry(struct event *event)
 {
 	struct end *to = event->to;
 
+	assert(to->conn.upcalls);
 	switch (event->kind) {
 	case EVENT_FIRST_PART:
 		memcpy(event->target + event->split, event->source + event->split,
