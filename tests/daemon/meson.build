@@ -1,0 +1,19 @@
+foreach name, helpers : {
+  'budget': [],
+  'handshake': [],
+  'membership': ['cluster.c'],
+  'membership_random': ['cluster.c'],
+  'peers': [],
+}
+  test(
+    name,
+    executable(
+      'test_' + name,
+      'test_@0@.c'.format(name),
+      helpers,
+      dependencies: [control_plane, cmocka],
+    ),
+    suite: 'daemon',
+    timeout: 120,
+  )
+endforeach
