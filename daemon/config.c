@@ -20,6 +20,7 @@
 #define KEY_FILE_MAX_BYTES MIB
 #define MAX_COUNT 1000000
 #define MAX_DURATION_NS (NS_PER_S * 3600 * 1000)
+#define NO_BREAK_SPACE "\xc2\xa0"
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 struct setting {
@@ -52,6 +53,8 @@ static int apply_number(struct config *config, const struct setting *setting, ch
 static int apply_name(struct config *config, UNUSED const struct setting *setting, char *value,
 		      struct fault *fault)
 {
+	if (strstr(value, NO_BREAK_SPACE))
+		return fault_set(fault, -EINVAL, "the name has a no-break space; retype it");
 	text_copy(config->node_name, sizeof(config->node_name), value);
 	if (!*value || strcmp(config->node_name, value) != 0)
 		return fault_set(fault, -EINVAL, "expected 1 to %d bytes of printable UTF-8",

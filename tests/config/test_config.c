@@ -119,6 +119,7 @@ static void names_the_line_of_a_mistake(UNUSED void **state)
 		{ "[node]\nname = \"a #b\"\n", "closing quote" },
 		{ "[node]\nname = a\x1b[0m\n",
 		  "a.ini:2: node.name = a?[0m: expected 1 to 63 bytes" },
+		{ "[node]\nname =\xc2\xa0n0\n", "no-break space" },
 		{ "# old\r[engine]\rslots = 1\r", "a.ini:1: a line ends in CR alone" },
 		{ "[node]\nlisten = 0.0.0.0\n",
 		  "a.ini:2: node.listen: 0.0.0.0:7477 is not a loopback" },
