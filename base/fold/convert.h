@@ -147,6 +147,19 @@ INLINE vector pack_halves(vector first, vector second)
 
 #endif
 
+/* The same as widen_f16() of the vector at `from`. On x86, taking a register's upper half competes
+ * with the conversions, and loading it does not. */
+INLINE vector load_f16(const char *from, size_t part)
+{
+#if defined(__AVX512F__) && VECTOR_BYTES == 64
+	return (vector)_mm512_cvtph_ps(UNALIGNED(__m256i, from + part * 32));
+#elif defined(__F16C__) && VECTOR_BYTES == 32
+	return (vector)_mm256_cvtph_ps(UNALIGNED(__m128i, from + part * 16));
+#else
+	return widen_f16(UNALIGNED(vector, from), part);
+#endif
+}
+
 /* The even or the odd 8-bit floats, as the high bytes of 16-bit lanes. */
 INLINE vu16 spread_f8(vector stored, bool odd)
 {

@@ -232,7 +232,9 @@ INLINE void take_source(struct kind kind, const struct pass *pass, const struct 
 		UNROLLED
 		for (unsigned part = 0; part < parts; part++) {
 			vector *total = &totals[i * parts + part];
-			vector term = widen(kind, stored, part);
+			vector term = kind.type == ELEMENT_F16 && block.vectors > 1
+					      ? load_f16(from + i * VECTOR_BYTES, part)
+					      : widen(kind, stored, part);
 
 			if (is_scaled(kind))
 				term = multiply(lane_type(kind), term, scale);

@@ -17,6 +17,9 @@ if get_option('b_sanitize').contains('address') and cc.get_id() == 'gcc'
   fold_kernel_args += '-fno-sanitize-address-use-after-scope'
 endif
 
+# Unoptimised, each kernel would hold the code of all of them. Sanitizers make level 2 slow to build.
+fold_optimization = get_option('b_sanitize') == 'none' ? '2' : '1'
+
 fold_units = []
 foreach unit : fold_unit_table
   fold_units += static_library(
@@ -28,6 +31,6 @@ foreach unit : fold_unit_table
       '-DUNIT_NAME="@0@"'.format(unit[0]),
       '-DVECTOR_BYTES=@0@'.format(unit[1]),
     ],
-    override_options: ['optimization=2'],
+    override_options: ['optimization=' + fold_optimization],
   )
 endforeach
