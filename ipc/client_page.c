@@ -10,19 +10,20 @@
 /* Each side writes its own word and then reads the other's, all sequentially consistent: either
  * the ringer sees the sleeper, or the kernel sees the changed bell. */
 
-void client_page_ring(struct client_page *page)
+void client_page_wake(struct client_page *page, uint32_t whom)
 {
 	atomic_fetch_add(&page->bell, 1);
 	if (atomic_load(&page->sleepers))
-		syscall(SYS_futex, &page->bell, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
+		syscall(SYS_futex, &page->bell, FUTEX_WAKE_BITSET, INT_MAX, NULL, NULL, whom);
 }
 
-void client_page_sleep(struct client_page *page, uint32_t seen, uint64_t deadline_ns)
+void client_page_sleep(struct client_page *page, enum sleeper as, uint32_t seen,
+		       uint64_t deadline_ns)
 {
 	struct timespec deadline = clock_timespec(deadline_ns);
 
 	atomic_fetch_add(&page->sleepers, 1);
 	syscall(SYS_futex, &page->bell, FUTEX_WAIT_BITSET, seen,
-		deadline_ns == NEVER ? NULL : &deadline, NULL, FUTEX_BITSET_MATCH_ANY);
+		deadline_ns == NEVER ? NULL : &deadline, NULL, as);
 	atomic_fetch_sub(&page->sleepers, 1);
 }

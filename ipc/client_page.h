@@ -28,7 +28,19 @@ struct client_page {
 	_Alignas(CACHE_LINE) _Atomic uint32_t live[MAX_ALLOCATIONS];
 };
 
-/* Wakes the client's sleeping threads. Never blocks. */
-void client_page_ring(struct client_page *page);
+/* A client's threads sleep in two classes, so that work for one does not wake the other. */
+enum sleeper {
+	SLEEPER_WAITER = 1,
+	SLEEPER_HELPER = 2,
+};
+
+/* Wakes the sleepers in the mask `whom`. Never blocks. */
+void client_page_wake(struct client_page *page, uint32_t whom);
 /* Sleeps until `deadline_ns`, unless the bell has rung since it read as `seen`. */
-void client_page_sleep(struct client_page *page, uint32_t seen, uint64_t deadline_ns);
+void client_page_sleep(struct client_page *page, enum sleeper as, uint32_t seen,
+		       uint64_t deadline_ns);
+
+static inline void client_page_ring(struct client_page *page)
+{
+	client_page_wake(page, SLEEPER_WAITER | SLEEPER_HELPER);
+}

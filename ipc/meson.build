@@ -1,6 +1,20 @@
 ipc_library = static_library(
   'ipc',
   'client_page.c',
+  'collective.c',
+  'control.c',
+  'entry_list.c',
+  'match.c',
+  'member.c',
+  'member_collectives.c',
+  'member_mailbox.c',
+  'member_messages.c',
+  'member_watch.c',
+  'pair.c',
+  'run.c',
+  'run_dir.c',
+  'segment.c',
+  'site.c',
   dependencies: plan,
 )
 ipc = declare_dependency(link_with: ipc_library, dependencies: plan)

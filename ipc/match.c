@@ -1,0 +1,196 @@
+#include "ipc/match.h"
+
+#include <inttypes.h>
+
+#include "ipc/pair.h"
+#include "plan/pair_order.h"
+
+struct posted {
+	uint32_t id;
+	struct message_entry *entry;
+	struct descriptor descriptor;
+};
+
+static bool take(struct site *site, uint32_t id, struct posted *posted)
+{
+	posted->id = id;
+	posted->entry = message_at(site, id);
+	return posted->entry && message_read(site, posted->entry, &posted->descriptor);
+}
+
+static bool arguments_agree(struct site *site, const struct posted *send,
+			    const struct posted *receive)
+{
+	struct signature sent = send->descriptor.signature, room = receive->descriptor.signature;
+	bool may_be_short = receive->descriptor.flags & DESCRIPTOR_ALLOW_SHORT;
+	struct fault fault;
+
+	if (sent.type == room.type &&
+	    (sent.count == room.count || (may_be_short && sent.count < room.count)))
+		return true;
+	site_describe_message(site, &fault, FAULT_MISMATCH, message_rank(send->id),
+			      &send->descriptor);
+	fault_append(&fault, " does not match its receive: ");
+	room.kind = sent.kind;
+	signature_append_difference(&fault, &sent, message_rank(send->id), &room,
+				    message_rank(receive->id));
+	if (sent.type == room.type && sent.count < room.count)
+		fault_append(&fault, "; a shorter message needs RAIL_ALLOW_SHORT");
+	site_fail(site, &fault);
+	return false;
+}
+
+/* The mirror of a remote send goes to the daemon, which tells its sender to go ahead. */
+static void tell_sender(struct site *site, uint32_t send_id)
+{
+	inbox_push(site, &site->header->daemon_inbox, send_id);
+	site_ring_daemon(site);
+}
+
+static void pair_up(struct site *site, uint32_t member, const struct posted *send,
+		    const struct posted *receive)
+{
+	uint32_t sender = message_rank(send->id);
+
+	if (!arguments_agree(site, send, receive))
+		return;
+	receive->entry->partner = send->id;
+	receive->entry->matched_count = send->descriptor.signature.count;
+	if (send->descriptor.input.access == BUFFER_INLINE) {
+		atomic_store(&receive->entry->state, MESSAGE_ARRIVED);
+		site_wake(site, BIT(member));
+		return;
+	}
+	receive->entry->held[MESSAGE_SENDER] = receive->entry->held[MESSAGE_RECEIVER] = 0;
+	atomic_store(&receive->entry->state, MESSAGE_MATCHED);
+	atomic_store(&send->entry->state, MESSAGE_MATCHED);
+	entry_list_insert_pair(site, &site->members[member].match.waiting, receive->id);
+	if (!site_has_rank(site, sender) && pair_starts_at_sender(sender, site_rank(site, member)))
+		tell_sender(site, send->id);
+}
+
+static bool fits(uint32_t send_id, const struct descriptor *send, const struct descriptor *receive)
+{
+	return send->tag == receive->tag &&
+	       (receive->peer == ANY_SOURCE || (uint32_t)receive->peer == message_rank(send_id));
+}
+
+/* The oldest entry that fits is taken, which keeps messages in order within a tag. */
+static void match_arrival(struct site *site, uint32_t member, uint32_t id)
+{
+	struct match_table *table = &site->members[member].match;
+	struct posted new, old;
+	struct entry_list *others;
+	bool is_send;
+
+	if (!take(site, id, &new))
+		return;
+	is_send = new.descriptor.signature.kind == OP_SEND;
+	others = is_send ? &table->receives : &table->sends;
+	for (struct entry_walk walk = entry_walk_start(site, others); walk.entry;
+	     entry_walk_next(site, &walk)) {
+		if (is_send ? !fits(id, &new.descriptor, &walk.entry->descriptor)
+			    : !fits(walk.id, &walk.entry->descriptor, &new.descriptor))
+			continue;
+		if (!take(site, walk.id, &old))
+			return;
+		entry_walk_remove(site, others, &walk);
+		pair_up(site, member, is_send ? &new : &old, is_send ? &old : &new);
+		return;
+	}
+	entry_list_append(site, is_send ? &table->sends : &table->receives, id);
+}
+
+static bool hold_slot(struct site *site, uint8_t *held, uint32_t member)
+{
+	if (!*held)
+		*held = slot_acquire(site, member);
+	return *held;
+}
+
+/* A remote sender takes its own slot, and its first offer says that it has. */
+static bool hold_slots(struct site *site, uint32_t member, struct message_entry *receive,
+		       uint32_t send_id, const struct message_entry *send)
+{
+	uint32_t sender = message_rank(send_id), receiver = site_rank(site, member);
+	uint8_t *at_sender = &receive->held[MESSAGE_SENDER];
+	uint8_t *at_receiver = &receive->held[MESSAGE_RECEIVER];
+	bool sender_first = pair_starts_at_sender(sender, receiver);
+
+	if (sender == receiver)
+		return hold_slot(site, at_receiver, member);
+	if (!site_has_rank(site, sender))
+		return (!sender_first || atomic_load(&send->offered)) &&
+		       hold_slot(site, at_receiver, member);
+	if (sender_first)
+		return hold_slot(site, at_sender, site->topology->local_of[sender]) &&
+		       hold_slot(site, at_receiver, member);
+	return hold_slot(site, at_receiver, member) &&
+	       hold_slot(site, at_sender, site->topology->local_of[sender]);
+}
+
+static void start(struct site *site, uint32_t member, uint32_t send_id, uint32_t receive_id)
+{
+	uint32_t sender = message_rank(send_id), slot;
+	struct posted send, receive;
+
+	if (!take(site, send_id, &send) || !take(site, receive_id, &receive))
+		return;
+	slot = receive.entry->held[MESSAGE_RECEIVER] - 1U;
+	pair_start(site, member, slot % site->tuning.slots,
+		   &(struct pair){ .send = send_id,
+				   .receive = receive_id,
+				   .sender_slot = receive.entry->held[MESSAGE_SENDER],
+				   .bytes = descriptor_bytes(&send.descriptor),
+				   .input = send.descriptor.input,
+				   .output = receive.descriptor.output });
+	if (!site_has_rank(site, sender) && !pair_starts_at_sender(sender, site_rank(site, member)))
+		tell_sender(site, send_id);
+}
+
+static void start_waiting(struct site *site, uint32_t member)
+{
+	struct match_table *table = &site->members[member].match;
+	struct entry_walk walk = entry_walk_start(site, &table->waiting);
+
+	/* Ask to be woken before trying, so that a slot freed in between is not missed. */
+	atomic_fetch_or(&site->header->slot_waiters, BIT(member));
+	atomic_store(&table->tried_epoch, atomic_load(&site->header->slot_epoch));
+	while (walk.entry && !site_failed(site)) {
+		uint32_t receive_id = walk.id, send_id = *(volatile uint32_t *)&walk.entry->partner;
+		const struct message_entry *send = message_at(site, send_id);
+
+		if (send && hold_slots(site, member, walk.entry, send_id, send)) {
+			entry_walk_remove(site, &table->waiting, &walk);
+			start(site, member, send_id, receive_id);
+		} else {
+			entry_walk_next(site, &walk);
+		}
+	}
+	if (!table->waiting.head)
+		atomic_fetch_and(&site->header->slot_waiters, ~BIT(member));
+}
+
+bool match_run(struct site *site, uint32_t member)
+{
+	struct match_table *table = &site->members[member].match;
+	struct entry_list arrivals = { 0 };
+	struct entry_walk walk;
+
+	if (atomic_exchange(&table->lock, 1))
+		return false;
+	inbox_drain(site, &table->inbox, &arrivals);
+	for (walk = entry_walk_start(site, &arrivals); walk.entry && !site_failed(site);) {
+		uint32_t id = walk.id;
+
+		entry_walk_remove(site, &arrivals, &walk);
+		match_arrival(site, member, id);
+	}
+	if (table->waiting.head)
+		start_waiting(site, member);
+	atomic_store(&table->lock, 0);
+	/* The receiver may have found the lock taken and gone to sleep. */
+	if (site->self != member && match_is_due(site, member))
+		site_wake(site, BIT(member));
+	return true;
+}

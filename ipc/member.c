@@ -1,0 +1,78 @@
+#include "ipc/member_internal.h"
+
+#include <stdlib.h>
+
+int member_init(struct member *member, uint64_t timeout_ns,
+		void (*ended)(struct member *member, struct operation *operation))
+{
+	struct site *site = &member->site;
+	int r;
+
+	member->area = &site->members[site->self];
+	member->rank = site_rank(site, site->self);
+	member->timeout_ns = timeout_ns;
+	member->ended = ended;
+	member->gone = (struct departures_seen){ .earliest_done = UINT64_MAX, .dead_rank = -1 };
+	list_init(&member->collectives);
+	list_init(&member->messages);
+	r = collective_init(&member->head, site);
+	return r < 0 ? r : mailbox_init(&member->mailbox);
+}
+
+void member_destroy(struct member *member)
+{
+	while (member->idle_runs) {
+		struct pair_run *run = member->runs[--member->idle_runs];
+
+		plan_clear(&run->plan);
+		free(run);
+	}
+	mailbox_destroy(&member->mailbox);
+	collective_destroy(&member->head);
+	site_close(&member->site);
+}
+
+int member_post(struct member *member, struct operation *operation, struct fault *fault)
+{
+	if (site_failed(&member->site))
+		return site_failure(&member->site, fault);
+	operation->run = NULL;
+	operation->entry = 0;
+	operation->stalled_since_ns = 0;
+	if (operation->descriptor.signature.kind >= OP_SEND)
+		return member_post_message(member, operation, fault);
+	member_post_collective(member, operation);
+	return 0;
+}
+
+void member_end(struct member *member, struct operation *operation, int result)
+{
+	if (member->complained_of == operation)
+		member->complained_of = NULL;
+	list_remove(&operation->node);
+	operation->result = result;
+	member->ended(member, operation);
+}
+
+bool member_advance_run(struct member *member, struct run *run, bool claim)
+{
+	struct site *site = &member->site;
+	bool moved = run_refresh(run);
+
+	if (run_is_done(run))
+		return true;
+	if (run_do_own(site, run) || (claim && run_claim(site, run)))
+		moved = true;
+	if ((!claim || run->unclaimable) && run_has_claimable(run) &&
+	    (run->unclaimable || !site_has_claimer(site, run->members)))
+		site_ring_daemon(site);
+	return moved;
+}
+
+bool member_progress(struct member *member, bool claim)
+{
+	bool moved =
+		!list_empty(&member->collectives) && member_progress_collectives(member, claim);
+
+	return (!list_empty(&member->messages) && member_progress_messages(member, claim)) || moved;
+}

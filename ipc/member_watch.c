@@ -1,0 +1,258 @@
+/* Makes every wait end: departures, stalls, timeouts, and the end of a failed site's operations. */
+#include <inttypes.h>
+
+#include "base/clock.h"
+#include "ipc/match.h"
+#include "ipc/member_internal.h"
+
+#define WATCH_NS (100 * NS_PER_MS)
+/* After a death, what can end without the dead rank has this long to do so. */
+#define DEATH_GRACE_NS (200 * NS_PER_MS)
+/* A stalled collective may be a mismatch that exchanged nothing; a message may simply be early. */
+#define COLLECTIVE_STALL_NS (200 * NS_PER_MS)
+#define MESSAGE_STALL_NS (700 * NS_PER_MS)
+#define LONGEST_SILENCE_NS (16 * NS_PER_S)
+#define VERDICT_NS (1500 * NS_PER_MS) /* the daemon's time to say why a timeout passed */
+#define HOLDER_NS (500 * NS_PER_MS)   /* a holder's time to leave a failed site's buffers */
+
+static bool is_message(const struct operation *operation)
+{
+	return operation->descriptor.signature.kind >= OP_SEND;
+}
+
+static void describe(const struct member *member, const struct operation *operation, int code,
+		     struct fault *fault)
+{
+	if (is_message(operation))
+		site_describe_message(&member->site, fault, code, member->rank,
+				      &operation->descriptor);
+	else
+		site_describe_collective(&member->site, fault, code,
+					 operation->descriptor.signature.kind, operation->sequence);
+}
+
+int member_fail_gone(struct member *member, const struct operation *operation, uint32_t rank)
+{
+	bool died = atomic_load(&member->site.departures[rank].kind) == RANK_DIED;
+	struct fault fault;
+
+	describe(member, operation, FAULT_RANK_DEAD, &fault);
+	fault_append(&fault, " cannot finish: rank %u %s", rank,
+		     died ? "died" : "has left the communicator");
+	return site_fail(&member->site, &fault);
+}
+
+static void read_departures(struct member *member)
+{
+	const struct site *site = &member->site;
+	struct departures_seen *gone = &member->gone;
+	uint32_t count = atomic_load(&site->header->departures);
+
+	if (count == gone->count)
+		return;
+	gone->count = count;
+	for (uint32_t rank = 0; rank < site->topology->ranks; rank++) {
+		const struct departure *departure = &site->departures[rank];
+		uint32_t kind = atomic_load(&departure->kind);
+
+		if (kind != RANK_PRESENT && departure->collectives_done < gone->earliest_done) {
+			gone->earliest_done = departure->collectives_done;
+			gone->earliest_rank = rank;
+		}
+		if (kind == RANK_DIED && gone->dead_rank < 0)
+			gone->dead_rank = (int)rank;
+	}
+}
+
+/* The rank that has gone and that alone could match this message, or -1. */
+static int gone_partner(const struct member *member, const struct operation *operation)
+{
+	const struct site *site = &member->site;
+	int peer = operation->descriptor.peer;
+
+	if (peer == ANY_SOURCE)
+		return member->gone.count + 1 == site->topology->ranks
+			       ? (int)member->gone.earliest_rank
+			       : -1;
+	return atomic_load(&site->departures[peer].kind) != RANK_PRESENT ? peer : -1;
+}
+
+/* All that a rank sent is in the inbox before its departure shows, so match once more. */
+static bool is_unmatched(struct member *member, const struct operation *operation)
+{
+	const struct message_entry *entry = message_at(&member->site, operation->entry);
+
+	return atomic_load(&entry->state) == MESSAGE_POSTED &&
+	       match_run(&member->site, member->site.self) &&
+	       atomic_load(&entry->state) == MESSAGE_POSTED;
+}
+
+static void check_departures(struct member *member, uint64_t now_ns)
+{
+	const struct operation *head = list_first(&member->collectives, struct operation, node);
+	struct departures_seen *gone = &member->gone;
+
+	read_departures(member);
+	if (gone->dead_rank >= 0 && !gone->dead_since_ns)
+		gone->dead_since_ns = now_ns;
+	/* A death is the likelier cause: others may have left because of it. */
+	if (head && head->sequence > gone->earliest_done)
+		member_fail_gone(member, head,
+				 gone->dead_rank >= 0 ? (uint32_t)gone->dead_rank
+						      : gone->earliest_rank);
+	list_for_each(operation, &member->messages, struct operation, node) {
+		int partner = gone_partner(member, operation);
+
+		if (partner >= 0 && is_unmatched(member, operation))
+			member_fail_gone(member, operation, (uint32_t)partner);
+		else if (gone->dead_rank >= 0 && operation->stalled_since_ns &&
+			 now_ns - MAX(operation->stalled_since_ns, gone->dead_since_ns) >=
+				 DEATH_GRACE_NS)
+			member_fail_gone(member, operation, (uint32_t)gone->dead_rank);
+	}
+}
+
+int member_check(struct member *member, struct fault *fault)
+{
+	if (site_failed(&member->site))
+		return site_failure(&member->site, fault);
+	read_departures(member);
+	if (member->gone.dead_rank < 0)
+		return 0;
+	return fault_set(fault, FAULT_RANK_DEAD, "communicator %s: rank %d died", member->site.name,
+			 member->gone.dead_rank);
+}
+
+static const struct operation *longer_stalled(const struct operation *longest,
+					      struct operation *operation, uint64_t now_ns)
+{
+	if (!operation->stalled_since_ns)
+		operation->stalled_since_ns = now_ns;
+	return longest && longest->stalled_since_ns <= operation->stalled_since_ns ? longest
+										   : operation;
+}
+
+static const struct operation *longest_stalled_message(struct member *member, uint64_t now_ns)
+{
+	const struct operation *longest = NULL;
+
+	list_for_each(operation, &member->messages, struct operation, node) {
+		/* A pair that is queueing for a slot behind moving transfers is not stalled. */
+		if (member->transfers_moved &&
+		    atomic_load(&message_at(&member->site, operation->entry)->state) !=
+			    MESSAGE_POSTED)
+			operation->stalled_since_ns = 0;
+		longest = longer_stalled(longest, operation, now_ns);
+	}
+	member->transfers_moved = false;
+	return longest;
+}
+
+static void complain(struct member *member, const struct operation *operation, uint64_t now_ns)
+{
+	uint64_t waited_ns = now_ns - operation->stalled_since_ns;
+	struct complaint *complaint = &member->area->complaint;
+	bool expired = waited_ns >= member->timeout_ns;
+
+	if (operation == member->complained_of && expired == member->expiry_told &&
+	    now_ns < member->next_complaint_ns)
+		return;
+	member->complained_of = operation;
+	member->expiry_told = expired;
+	member->next_complaint_ns =
+		now_ns + MIN(waited_ns * (is_message(operation) ? 3 : 1), LONGEST_SILENCE_NS);
+	complaint->expired = expired;
+	complaint->message = operation->entry;
+	complaint->sequence = operation->sequence;
+	complaint->waited_ns = waited_ns;
+	complaint->signature = operation->descriptor.signature;
+	atomic_fetch_add(&complaint->serial, 1);
+	site_ring_daemon(&member->site);
+}
+
+static uint64_t waited(const struct operation *operation, uint64_t now_ns)
+{
+	return operation ? now_ns - operation->stalled_since_ns : 0;
+}
+
+static void check_stalls(struct member *member, uint64_t now_ns)
+{
+	struct operation *head = list_first(&member->collectives, struct operation, node);
+	const struct operation *collective = head ? longer_stalled(NULL, head, now_ns) : NULL;
+	const struct operation *message = longest_stalled_message(member, now_ns);
+	const struct operation *longest =
+		collective && waited(collective, now_ns) >= waited(message, now_ns) ? collective
+										    : message;
+	struct fault fault;
+
+	if (!longest)
+		return;
+	if (waited(longest, now_ns) >= clock_after(member->timeout_ns, VERDICT_NS)) {
+		describe(member, longest, FAULT_DAEMON_LOST, &fault);
+		fault_append(&fault, " timed out, and this node's daemon does not answer; "
+				     "raild may be stopped");
+		site_fail(&member->site, &fault);
+	} else if (waited(longest, now_ns) >= member->timeout_ns) {
+		complain(member, longest, now_ns);
+	} else if (waited(collective, now_ns) >= COLLECTIVE_STALL_NS) {
+		complain(member, collective, now_ns);
+	} else if (waited(message, now_ns) >= MESSAGE_STALL_NS) {
+		complain(member, message, now_ns);
+	}
+}
+
+static bool exposes_memory(const struct list *operations)
+{
+	list_for_each(operation, operations, struct operation, node)
+		if (operation->descriptor.input.access == BUFFER_SHARED ||
+		    operation->descriptor.output.access == BUFFER_SHARED)
+			return true;
+	return false;
+}
+
+/* False while somebody may still be touching a buffer, and has time left to stop. */
+static bool end_failed(struct member *member, uint64_t now_ns)
+{
+	struct site *site = &member->site;
+	bool exposed = exposes_memory(&member->collectives) || exposes_memory(&member->messages);
+	int holder = exposed ? site_find_holder(site) : -1;
+
+	if (!member->failed_since_ns)
+		member->failed_since_ns = now_ns;
+	if (holder == SITE_DAEMON && member->daemon_lost)
+		holder = -1;
+	if (holder >= 0 && now_ns - member->failed_since_ns < HOLDER_NS)
+		return false;
+	site_failure(site, &member->failure);
+	if (holder == SITE_DAEMON)
+		fault_append(&member->failure,
+			     "; the daemon is stopped and still holds the buffer");
+	else if (holder >= 0)
+		fault_append(&member->failure, "; rank %u is stopped and still holds the buffer",
+			     site_rank(site, (uint32_t)holder));
+	member->backlog = NULL;
+	list_for_each_safe(operation, &member->collectives, struct operation, node)
+		member_end(member, operation, member->failure.code);
+	list_for_each_safe(operation, &member->messages, struct operation, node) {
+		member_forget_message(member, operation);
+		member_end(member, operation, member->failure.code);
+	}
+	return true;
+}
+
+uint64_t member_watch(struct member *member, uint64_t now_ns)
+{
+	struct site *site = &member->site;
+
+	if (member_is_idle(member))
+		return NEVER;
+	if (!site_failed(site) && now_ns >= member->next_watch_ns) {
+		member->next_watch_ns = now_ns + WATCH_NS;
+		check_stalls(member, now_ns);
+	}
+	if (!site_failed(site) && atomic_load(&site->header->departures))
+		check_departures(member, now_ns);
+	if (!site_failed(site))
+		return member->next_watch_ns;
+	return end_failed(member, now_ns) ? NEVER : now_ns + NS_PER_MS;
+}

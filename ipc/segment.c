@@ -1,0 +1,38 @@
+#include "ipc/segment.h"
+
+#define PAGE (4 * KIB)
+
+struct segment_layout segment_layout(const struct topology *topology, uint32_t site,
+				     const struct tuning *tuning)
+{
+	uint64_t ranks = topology->ranks, members = topology_site_size(topology, site);
+	struct segment_layout at = { .site_of = sizeof(struct segment_header) };
+
+	at.departures = round_up(at.site_of + ranks * sizeof(uint32_t), CACHE_LINE);
+	at.members = round_up(at.departures + ranks * sizeof(struct departure), CACHE_LINE);
+	at.tables = at.members + members * sizeof(struct member_area);
+	at.scratch =
+		round_up(at.tables + members * RING_DEPTH * ranks * sizeof(struct block_row), PAGE);
+	at.staging = at.scratch + plan_collective_scratch(topology);
+	at.mailboxes = at.staging + members * tuning->slots * plan_message_scratch(tuning);
+	at.end = at.mailboxes + ranks * sizeof(struct mailbox);
+	return at;
+}
+
+uint64_t segment_bytes(const struct topology *topology, uint32_t site, const struct tuning *tuning)
+{
+	return segment_layout(topology, site, tuning).end;
+}
+
+void segment_format(void *memory, const struct topology *topology, uint32_t site,
+		    const struct tuning *tuning, const char *name)
+{
+	struct segment_header *header = memory;
+
+	header->layout_version = LAYOUT_VERSION;
+	header->ranks = topology->ranks;
+	header->site = site;
+	header->tuning = *tuning;
+	text_copy(header->name, sizeof(header->name), name);
+	memcpy(header + 1, topology->site_of, topology->ranks * sizeof(uint32_t));
+}

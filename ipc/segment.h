@@ -1,0 +1,194 @@
+/*
+ * The memory that a site's ranks and their daemon share, LAYOUT_VERSION. In order: the header,
+ * each rank's site, each rank's departure, a member area for each local rank, their tables of
+ * counts, the collectives' scratch, the slots' staging, and a mailbox for every rank.
+ *
+ * Members trust each other. The daemon trusts nothing here: it keeps sizes privately, and checks
+ * each index that it reads.
+ */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "base/text.h"
+#include "ipc/descriptor.h"
+#include "ipc/segment_format.h"
+#include "plan/plan.h"
+
+#define OWN_LINE _Alignas(CACHE_LINE)
+
+#define RING_DEPTH 8
+#define INLINE_BYTES (8 * KIB)
+
+#define MAILBOX_ENTRIES 3072
+#define MESSAGE_INLINE_BYTES 32
+#define MESSAGE_EAGER_BYTES (32 * KIB)
+#define ARENA_BYTES MIB
+
+/* How far a plan has come. Claims carry the run's ticket, so a late claimer cannot hit its heir. */
+struct run_board {
+	struct claimed_phase {
+		OWN_LINE _Atomic uint64_t cursor;      /* ticket << 32 | the next round to claim */
+		_Atomic uint32_t done[PLAN_MAX_DEPTH]; /* by round modulo the depth: round + 1 */
+	} gather, spread;
+	OWN_LINE _Atomic uint32_t network_rounds;
+};
+
+/* Rounds of its own steps that one member has done. */
+struct run_marks {
+	OWN_LINE _Atomic uint32_t loaded;
+	_Atomic uint32_t stored;
+};
+
+/* A collective. The stamp, the signature and a tiny payload arrive in one cache line. */
+struct ring_entry {
+	struct run_board board; /* the first member's serves the whole site */
+	struct run_marks marks;
+	OWN_LINE struct descriptor descriptor;
+	_Atomic uint64_t stamp; /* sequence * 2, plus one if the input is inline */
+	uint64_t reserved;
+	char payload[INLINE_BYTES];
+};
+
+enum message_state {
+	MESSAGE_FREE,
+	MESSAGE_POSTED,
+	MESSAGE_MATCHED, /* waits for slots */
+	MESSAGE_RUNNING,
+	MESSAGE_ARRIVED, /* a receive whose eager partner holds the data */
+	MESSAGE_DONE,
+};
+
+/* A send or a receive. Its id is rank * MAILBOX_ENTRIES + index + 1, so zero ends a list. */
+struct message_entry {
+	OWN_LINE struct descriptor descriptor;
+	_Atomic uint32_t state;
+	_Atomic uint32_t next; /* in an inbox or a match list */
+	uint32_t partner;
+	uint16_t board;	 /* running: member * MAX_SLOTS + slot */
+	uint8_t held[2]; /* a matched receive: the pair's slots plus one, by MESSAGE_SENDER... */
+	union {
+		char payload[MESSAGE_INLINE_BYTES];
+		struct {
+			uint64_t matched_count;	  /* receives */
+			_Atomic uint32_t offered; /* remote sends: rounds that can be fetched */
+		};
+	};
+};
+
+/* A rank writes its own. For a rank of another site the daemon mirrors what is sent here, entry
+ * for entry, so a sender's free entries and arena are its credit at every receiver. */
+struct mailbox {
+	struct message_entry entries[MAILBOX_ENTRIES];
+	char arena[ARENA_BYTES]; /* eager payloads */
+};
+
+struct entry_list {
+	uint32_t head, tail;
+};
+
+struct match_table {
+	OWN_LINE _Atomic uint32_t inbox;   /* newest first; anyone pushes */
+	OWN_LINE _Atomic uint32_t lock;	   /* only ever tried, by the receiver or the daemon */
+	_Atomic uint32_t tried_epoch;	   /* slot_epoch when the waiting pairs were last tried */
+	struct entry_list sends, receives; /* unmatched, oldest first */
+	struct entry_list waiting;	   /* matched receives, in the order of pair_order.h */
+};
+
+/* A matched message, as all who work on it need it. */
+struct pair {
+	uint32_t send,
+		receive;      /* entry ids; a remote receive's is that of its rank's first entry */
+	uint32_t sender_slot; /* plus one, where the sender holds a slot other than this one */
+	uint32_t reserved;
+	uint64_t bytes;
+	struct buffer_ref input, output;
+};
+
+struct slot {
+	struct run_board board;
+	struct run_marks marks[2];
+	OWN_LINE _Atomic uint32_t ticket; /* zero unless the slot holds a running pair's board */
+	uint32_t last_ticket;
+	struct pair pair;
+};
+
+/* A member tells the daemon which of its operations has made no progress. */
+struct complaint {
+	_Atomic uint32_t serial;
+	uint32_t expired; /* the timeout has passed: it wants a verdict */
+	uint32_t message; /* an entry id, or zero for the collective */
+	uint32_t reserved;
+	uint64_t sequence;
+	uint64_t waited_ns;
+	struct signature signature;
+};
+
+struct participant {
+	OWN_LINE _Atomic uint32_t busy; /* may be touching members' buffers */
+	OWN_LINE struct fault fault;	/* read if failed_by names this participant */
+};
+
+struct member_area {
+	OWN_LINE _Atomic uint64_t collectives_done;
+	OWN_LINE _Atomic uint32_t claiming; /* it is waiting, and will claim what is ready */
+	_Atomic uint32_t leaving;	    /* its going is no death */
+	_Atomic uint64_t collectives_posted, messages_done;
+	_Atomic uint32_t sends_pending, receives_pending;
+	_Atomic uint32_t entries_used;	   /* no entry past these has been posted */
+	OWN_LINE _Atomic uint32_t sleeper; /* enum sleeper: whom to wake while it is armed */
+	struct complaint complaint;
+	OWN_LINE _Atomic uint32_t slots_busy;
+	struct participant participant;
+	struct match_table match;
+	struct ring_entry ring[RING_DEPTH];
+	struct slot slots[MAX_SLOTS];
+};
+
+enum departure_kind {
+	RANK_PRESENT,
+	RANK_LEFT,
+	RANK_DIED,
+};
+
+/* Written by the daemon, once all that the rank sent here has arrived. */
+struct departure {
+	_Atomic uint32_t kind;
+	uint32_t reserved;
+	uint64_t collectives_done;
+};
+
+struct segment_header {
+	uint32_t layout_version, ranks, site, reserved;
+	struct tuning tuning;
+	char name[NAME_BYTES];
+
+	/* Read at every step and seldom written. */
+	OWN_LINE _Atomic uint32_t failed_by; /* the abort word: a participant's index plus one */
+	_Atomic uint32_t departures;	     /* how many there have been */
+	_Atomic uint32_t daemon_polling, daemon_rung;
+	_Atomic uint32_t daemon_needed; /* a waiting member cannot claim, so the daemon must */
+	_Atomic uint64_t armed; /* members that nobody is polling for: wake them after progress */
+
+	OWN_LINE _Atomic uint32_t slot_epoch; /* raised when a waiting pair may be able to start */
+	_Atomic uint32_t daemon_wants_slot;   /* for a send to another site */
+	_Atomic uint64_t slot_waiters;	      /* receivers with such pairs */
+	OWN_LINE _Atomic uint32_t daemon_inbox; /* entries that another site must hear about */
+	struct participant daemon;
+};
+
+_Static_assert(sizeof(struct message_entry) == 128, "layout");
+_Static_assert(offsetof(struct ring_entry, payload) % CACHE_LINE == 32, "layout");
+_Static_assert(offsetof(struct segment_header, failed_by) == 128, "layout");
+
+struct segment_layout {
+	uint64_t site_of, departures, members, tables, scratch, staging, mailboxes, end;
+};
+
+struct segment_layout segment_layout(const struct topology *topology, uint32_t site,
+				     const struct tuning *tuning);
+
+static inline const uint32_t *segment_site_of(const struct segment_header *header)
+{
+	return (const uint32_t *)(header + 1);
+}
