@@ -337,6 +337,15 @@ static void step_side(struct rig *rig, struct side *side)
 	}
 }
 
+/* Leaves out long waits for the CPU, so that a busy machine sets off no timeout. */
+static void follow_real_time(struct rig *rig)
+{
+	uint64_t real_ns = clock_now_ns();
+
+	rig->now_ns += MIN(real_ns - rig->real_ns, 100 * NS_PER_US);
+	rig->real_ns = real_ns;
+}
+
 void rig_step(struct rig *rig)
 {
 	if (rig->net) {
@@ -346,7 +355,7 @@ void rig_step(struct rig *rig)
 		/* Leaves hot connections to the poller, as a thread does before it sleeps. */
 		if (!random_below(&rig->random, 4))
 			tcp_rest(rig->tcp);
-		rig->now_ns = clock_now_ns() + rig->skipped_ns;
+		follow_real_time(rig);
 		poller_poll(rig->poller, rig->now_ns);
 		tcp_poll(rig->tcp, rig->now_ns);
 	}
@@ -359,7 +368,6 @@ void rig_step(struct rig *rig)
 void rig_skip(struct rig *rig, uint64_t delay_ns)
 {
 	rig->now_ns += delay_ns;
-	rig->skipped_ns += delay_ns;
 }
 
 static bool is_finished(const struct rig *rig)

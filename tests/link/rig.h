@@ -44,7 +44,7 @@ struct flow {
 
 struct rig {
 	enum medium medium;
-	uint64_t random, now_ns, skipped_ns;
+	uint64_t random, now_ns, real_ns;
 	struct memory_net *net;
 	struct poller *poller;
 	struct tcp *tcp;
