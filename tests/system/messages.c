@@ -209,7 +209,7 @@ static void rank_sends_to_itself(struct rank *self)
 static void group_completes_in_any_order(struct rank *self)
 {
 	for (int asynchronous = 0; asynchronous < 2; asynchronous++) {
-		struct buffer out[MAX_JOB_RANKS], in[MAX_JOB_RANKS];
+		struct buffer out[MAX_JOB_RANKS] = { 0 }, in[MAX_JOB_RANKS] = { 0 };
 		struct trial sum = trial_sum(self, NULL, MIXED, 1000);
 		int size = self->size;
 		rail_request *request;

@@ -92,8 +92,8 @@ static void one_rank_disagrees(struct rank *self)
 			trial_check(&trial);
 			r = rail_barrier(trial.comm, NULL, NULL);
 		}
-		CHECK_ERROR(r, RAIL_ERR_MISMATCH, "2 on communicator " COMM_NAME, about->field,
-			    about->values[0], about->values[1]);
+		CHECK_ERROR(r, RAIL_ERR_MISMATCH, text_of("2 on communicator %s", COMM_NAME),
+			    about->field, about->values[0], about->values[1]);
 		check_names_both_ranks(ODD_RANK);
 		CHECK(now_ms() - start_ms < PROMPT_MS);
 		CHECK_ERROR(rail_comm_check(trial.comm), RAIL_ERR_MISMATCH, about->field);

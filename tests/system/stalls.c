@@ -3,6 +3,8 @@
 
 /* Long enough for status to show the stall first. */
 #define WATCHED_TIMEOUT_MS 2500
+/* Long enough that a busy machine never passes for a stall. */
+#define WORKING_TIMEOUT_MS 1500
 #define TIMEOUT_MS 500
 #define LATENESS_MS (2000 + PROMPT_MS)
 #define THIRD_SUM "all-reduce 3 on communicator " COMM_NAME
@@ -117,7 +119,7 @@ static void rank_is_stopped_while_working(struct rank *self)
 	struct trial sum = trial_sum(self, NULL, SHARED, 2 * MIB);
 	int r;
 
-	warm_up(self, 2 * TIMEOUT_MS);
+	warm_up(self, WORKING_TIMEOUT_MS);
 	do {
 		r = trial_post(&sum, NULL);
 		stage_reach(self->job, 0);

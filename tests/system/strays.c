@@ -81,7 +81,7 @@ static void silent_connections_are_dropped_and_counted(struct rank *self)
 	enum {
 		EACH = 20
 	};
-	int fds[DOORS * EACH];
+	int fds[DOORS * EACH] = { 0 };
 
 	for (int i = 0; self->rank == 0 && i < DOORS * EACH; i++)
 		fds[i] = knock(i % DOORS);

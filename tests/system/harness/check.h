@@ -8,7 +8,7 @@
 
 /* The bound on what should take a second at most. It leaves room for a loaded machine, and is far
  * below any timeout that could end the same wait. */
-#define PROMPT_MS 5000
+#define PROMPT_MS 5000L
 
 #define WORDS(...) ((const char *const[]){ __VA_ARGS__, NULL })
 

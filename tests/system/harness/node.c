@@ -71,8 +71,7 @@ bool node_is_running(int node)
 
 static _Noreturn void exec_daemon(int node, const struct node_spec *spec)
 {
-	const char *raild = getenv("RAILD") ? getenv("RAILD") : RAILD_PATH;
-	const char *argv[16] = { raild, "--dir", dirs[node], "--set",
+	const char *argv[16] = { RAILD_PATH, "--dir", dirs[node], "--set",
 				 text_of("node.name=node-%d", node) };
 	const char **next = &argv[5];
 
@@ -93,8 +92,8 @@ static _Noreturn void exec_daemon(int node, const struct node_spec *spec)
 		*next = text_of("%s/key-%d", root, getpid());
 		CHECK_EQUAL(file_write(*next, spec->key ? spec->key : CLUSTER_KEY), 0);
 	}
-	execv(raild, (char *const *)argv);
-	FAIL("cannot run %s: %m", raild);
+	execv(RAILD_PATH, (char *const *)argv);
+	FAIL("cannot run %s: %m", RAILD_PATH);
 }
 
 /* NULL if the daemon does not answer. */

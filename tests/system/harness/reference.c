@@ -175,6 +175,11 @@ static __int128 integer_input(const struct inputs *inputs, int rank, uint64_t in
 	return bits & (sign | (sign - 1));
 }
 
+static uint64_t wrapped_product(__int128 a, __int128 b)
+{
+	return (uint64_t)a * (uint64_t)b;
+}
+
 static uint64_t integer_result(const struct inputs *inputs, uint64_t index)
 {
 	__int128 result = 0;
@@ -183,11 +188,11 @@ static uint64_t integer_result(const struct inputs *inputs, uint64_t index)
 		__int128 value = integer_input(inputs, rank, index);
 
 		if (inputs->op == RAIL_PREMUL_SUM)
-			value = (__int128)((uint64_t)value * integer_scalar(inputs, rank));
+			value = wrapped_product(value, integer_scalar(inputs, rank));
 		if (rank == 0)
 			result = value;
 		else if (inputs->op == RAIL_PROD)
-			result = (__int128)((uint64_t)result * (uint64_t)value);
+			result = wrapped_product(result, value);
 		else if (inputs->op == RAIL_MAX || inputs->op == RAIL_MIN)
 			result = (value > result) == (inputs->op == RAIL_MAX) ? value : result;
 		else if (inputs->op == RAIL_AND)
