@@ -238,9 +238,9 @@ static void stop(struct daemon *daemon)
 	peers_stop(&daemon->peers);
 	proxies_stop(&daemon->proxies);
 	clients_fini(daemon);
-	site_records_fini(daemon);
 	if (daemon->membership.node)
 		membership_fini(&daemon->membership);
+	site_records_fini(daemon);
 	watch_close(&daemon->signals);
 	directory_close(&daemon->directory);
 }

@@ -32,10 +32,12 @@ static void client_drop(struct client *client)
 {
 	struct daemon *daemon = client->daemon;
 
+	client->deaf = true;
 	/* Sites hear of the death before they lose the memory, and so name the true cause. */
 	joins_abandon(client);
 	list_for_each_safe(member, &client->members, struct member_record, node)
-		member_record_leave(member);
+		if (member->state == MEMBER_ADMITTED)
+			member_record_leave(member);
 	allocations_abandon(client);
 
 	if (list_linked(&client->node))

@@ -10,7 +10,7 @@
 
 struct daemon;
 
-/* It outlives its connection for as long as a site or an allocation refers to it. */
+/* It outlives its connection for as long as a join, a site or an allocation refers to it. */
 struct client {
 	struct daemon *daemon;
 	struct list node; /* among the attached */
@@ -26,7 +26,7 @@ struct client {
 	struct watch process; /* a forked child can hold the socket open past the client's death */
 	struct guest guest;
 	struct charge charge;
-	bool deaf; /* an answer could not be sent */
+	bool deaf; /* it has gone, or an answer could not be sent */
 
 	struct client_page *page;
 	int page_fd, doorbell, lifeline;

@@ -22,6 +22,7 @@ static void join_free(struct join *join)
 {
 	join->client->join_count--;
 	list_remove(&join->node);
+	client_unref(join->client);
 	free(join);
 }
 
@@ -115,7 +116,7 @@ void join_start(struct client *client, uint32_t serial, const struct control_joi
 		answer_refusal(client, serial, &fault);
 		return;
 	}
-	join->client = client;
+	join->client = client_ref(client);
 	join->serial = serial;
 	join->deadline_ns = clock_after(clock_now_ns(), request->timeout_ns);
 	list_append(&client->joins, &join->node);
@@ -138,10 +139,12 @@ void join_start(struct client *client, uint32_t serial, const struct control_joi
 void joins_abandon(struct client *client)
 {
 	list_for_each_safe(join, &client->joins, struct join, node) {
-		if (join->applied)
+		if (join->applied) {
 			membership_withdraw(&client->daemon->membership, &join->applicant);
-		seeker_cancel(&join->seeker);
-		join_free(join);
+		} else {
+			seeker_cancel(&join->seeker);
+			join_free(join);
+		}
 	}
 }
 
@@ -190,9 +193,11 @@ static void host_finish(UNUSED void *context, struct applicant *applicant,
 							      applicant->application.rank);
 	struct fault own;
 
-	if (fault) {
-		if (member)
-			member_record_leave(member);
+	if (member && (fault || join->client->deaf))
+		member_record_leave(member);
+	if (join->client->deaf) {
+		join_free(join);
+	} else if (fault) {
 		refuse(join, fault);
 	} else if (member) {
 		member_record_admit(member, join->serial);

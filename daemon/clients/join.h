@@ -9,5 +9,5 @@
 /* Starts the daemon's membership, once it has its incarnation. */
 void joins_init(struct daemon *daemon);
 void join_start(struct client *client, uint32_t serial, const struct control_join *request);
-/* The client has gone. */
+/* The client has gone. A join whose site is prepared lingers until its verdict. */
 void joins_abandon(struct client *client);

@@ -28,16 +28,11 @@ int membership_apply(struct membership *membership, struct applicant *applicant,
 	return 0;
 }
 
-static void forget(struct membership *membership, struct applicant *applicant)
-{
-	map_remove(&membership->applicant_by_ticket, applicant->ticket);
-	list_remove(&applicant->node);
-}
-
 static void finish(struct membership *membership, struct applicant *applicant,
 		   const struct fault *fault)
 {
-	forget(membership, applicant);
+	map_remove(&membership->applicant_by_ticket, applicant->ticket);
+	list_remove(&applicant->node);
 	membership->host.finish(membership->host.context, applicant, fault);
 }
 
@@ -57,8 +52,11 @@ static void send_withdrawal(const struct membership *membership, const struct ap
 
 void membership_withdraw(struct membership *membership, struct applicant *applicant)
 {
-	send_withdrawal(membership, applicant, &(struct fault){ .code = FAULT_RANK_DEAD });
-	forget(membership, applicant);
+	const struct fault death = { .code = FAULT_RANK_DEAD };
+
+	send_withdrawal(membership, applicant, &death);
+	if (!applicant->communicator)
+		finish(membership, applicant, &death);
 }
 
 static struct applicant *find(const struct membership *membership, uint64_t gatherer,
@@ -170,6 +168,15 @@ void applicants_node_lost(struct membership *membership, uint64_t node, const st
 	list_for_each_safe(applicant, &membership->applicants, struct applicant, node)
 		if (applicant->gatherer.node == node)
 			finish(membership, applicant, fault);
+}
+
+void applicants_free(struct membership *membership)
+{
+	const struct fault fault = { FAULT_DAEMON_LOST, "the daemon is stopping" };
+
+	list_for_each_safe(applicant, &membership->applicants, struct applicant, node)
+		finish(membership, applicant, &fault);
+	map_clear(&membership->applicant_by_ticket);
 }
 
 void applicants_expire(struct membership *membership, uint64_t now_ns)

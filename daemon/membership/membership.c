@@ -19,7 +19,7 @@ void membership_init(struct membership *membership, const struct membership_host
 void membership_fini(struct membership *membership)
 {
 	gatherings_free(membership);
-	map_clear(&membership->applicant_by_ticket);
+	applicants_free(membership);
 }
 
 int membership_receive(struct membership *membership, const struct node_card *from,

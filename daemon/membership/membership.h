@@ -86,13 +86,17 @@ struct membership {
 
 void membership_init(struct membership *membership, const struct membership_host *host,
 		     uint64_t node, uint32_t slots);
-/* Sends nothing, and finishes no applicant. */
+/* Sends nothing. Applicants that are left finish with FAULT_DAEMON_LOST. */
 void membership_fini(struct membership *membership);
 
-/* After success, `finish` is called once, unless the applicant is withdrawn first. */
+/* After success, `finish` is called once. */
 int membership_apply(struct membership *membership, struct applicant *applicant,
 		     const struct node_card *gatherer, uint64_t deadline_ns, uint64_t now_ns);
-/* The applicant's process died. If its site is prepared, the caller also tells the site. */
+/*
+ * The applicant's process died. It finishes within this call, unless its site is prepared: then it
+ * waits for the verdict, which may yet admit it. Only then are all the other sites sure to exist,
+ * and to hear when it leaves its own.
+ */
 void membership_withdraw(struct membership *membership, struct applicant *applicant);
 
 /* `message` is 8-byte aligned. -EPROTO if it is malformed, and then nothing has changed. */

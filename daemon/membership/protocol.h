@@ -81,6 +81,7 @@ int applicants_on_verdict(struct membership *membership, const struct node_card 
 			  const struct verdict_message *message);
 void applicants_node_lost(struct membership *membership, uint64_t node, const struct fault *fault);
 void applicants_expire(struct membership *membership, uint64_t now_ns);
+void applicants_free(struct membership *membership);
 
 int gatherings_on_join(struct membership *membership, const struct node_card *from,
 		       const struct join_message *message, uint64_t now_ns);

@@ -212,30 +212,25 @@ static bool is_our_listener(const struct node_card *card, const struct address *
 	return false;
 }
 
-/* The daemon at the place, if it is known without asking. */
-static const struct node_card *known_daemon(const struct peers *peers,
-					    const struct meeting_place *place)
+/* The daemon at the place, as far as it is known without asking; or zero. */
+static uint64_t node_at(const struct node_card *own, const struct meeting_place *place)
 {
-	const struct node_card *own = &peers->card;
-
 	if (place->node)
-		return peers_card(peers, place->node);
+		return place->node;
 	if (!place->addresses[0].version || is_our_listener(own, &place->addresses[0]))
-		return own;
+		return own->node;
 	for (uint32_t i = 0; i < MEETING_ADDRESSES && place->addresses[i].version; i++)
 		if (!own->rail_count && means_this_host(place, &place->addresses[i]))
-			return own;
-	return NULL;
+			return own->node;
+	return 0;
 }
 
 /* The other daemon has to be able to dial back. */
 static bool may_dial(const struct peers *peers, const struct address *address)
 {
-	const struct node_card *own = &peers->card;
-
-	if (!own->rail_count)
+	if (!peers->card.rail_count)
 		return false;
-	return (peers->config->has_key && !address_is_loopback(&own->rails[0])) ||
+	return (peers->config->has_key && !address_is_loopback(&peers->card.rails[0])) ||
 	       address_is_own(address);
 }
 
@@ -260,7 +255,7 @@ void seeker_start(struct seeker *seeker, struct peers *peers, const struct meeti
 		  void (*done)(struct seeker *seeker, const struct node_card *card,
 			       const struct fault *fault))
 {
-	const struct node_card *card = known_daemon(peers, place);
+	const struct node_card *card = peers_card(peers, node_at(&peers->card, place));
 	struct meeting_place usable = { .node = place->node };
 	struct fault fault = { 0 };
 	uint32_t count = 0;

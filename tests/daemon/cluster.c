@@ -81,7 +81,10 @@ static void finish(UNUSED void *context, struct applicant *applicant, const stru
 {
 	struct sim_rank *rank = CONTAINER_OF(applicant, struct sim_rank, applicant);
 
-	assert_int_equal(rank->state, RANK_JOINING);
+	assert_false(rank->finished);
+	rank->finished = true;
+	if (rank->state == RANK_DEAD)
+		return;
 	rank->state = fault ? RANK_REFUSED : RANK_ADMITTED;
 	if (fault)
 		rank->fault = *fault;
@@ -166,7 +169,8 @@ bool cluster_step(struct cluster *cluster)
 
 	for (pair = 0; pair < pairs; pair++) {
 		to = &cluster->nodes[pair / CLUSTER_NODES];
-		if (!to->frozen && !list_empty(&to->inbound[pair % CLUSTER_NODES]))
+		if (!to->frozen && !cluster->nodes[pair % CLUSTER_NODES].delayed &&
+		    !list_empty(&to->inbound[pair % CLUSTER_NODES]))
 			waiting[count++] = pair;
 	}
 	if (!count)

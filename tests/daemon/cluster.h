@@ -24,6 +24,7 @@ struct sim_rank {
 	struct roster roster;
 	uint32_t site;
 	bool discarded;
+	bool finished;
 };
 
 struct sim_node {
@@ -32,6 +33,7 @@ struct sim_node {
 	struct node_card card;
 	struct list inbound[CLUSTER_NODES]; /* by sender */
 	bool frozen;			    /* hears nothing, and no time passes for it */
+	bool delayed;			    /* what it sends stays on the way */
 	bool full;			    /* refuses to prepare */
 	bool cut;			    /* from node 0, for good */
 };

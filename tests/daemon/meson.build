@@ -17,3 +17,11 @@ foreach name, helpers : {
     timeout: 120,
   )
 endforeach
+
+test(
+  'clients',
+  executable('test_clients', 'test_clients.c', dependencies: [ipc, cmocka]),
+  args: raild,
+  suite: 'daemon',
+  timeout: 120,
+)

@@ -219,6 +219,25 @@ static void a_death_between_roster_and_verdict_is_heard(void **state)
 	assert_true(slow->discarded);
 }
 
+/* Told any sooner, the victim's site would pass the news to a site that does not exist yet. */
+static void a_death_that_the_verdict_overtakes_waits_for_every_site(void **state)
+{
+	struct cluster *cluster = *state;
+	struct sim_rank *victim = join(cluster, 1, 0, 2), *slow;
+
+	cluster->nodes[2].frozen = true;
+	slow = join(cluster, 2, 1, 2);
+	cluster_kill(victim);
+	assert_int_equal(slow->roster.communicator, 0);
+	assert_false(victim->finished);
+
+	cluster->nodes[1].delayed = true;
+	cluster->nodes[2].frozen = false;
+	cluster_run(cluster, 0);
+	assert_int_equal(slow->state, RANK_ADMITTED);
+	assert_true(victim->finished && !victim->discarded);
+}
+
 static void one_refusal_undoes_every_node(void **state)
 {
 	struct cluster *cluster = *state;
@@ -291,6 +310,7 @@ int main(void)
 		CLUSTER_TEST(the_dead_ranks_successor_starts_a_new_attempt),
 		CLUSTER_TEST(a_launch_does_not_inherit_a_death),
 		CLUSTER_TEST(a_death_between_roster_and_verdict_is_heard),
+		CLUSTER_TEST(a_death_that_the_verdict_overtakes_waits_for_every_site),
 		CLUSTER_TEST(one_refusal_undoes_every_node),
 		CLUSTER_TEST(a_lost_node_is_named_with_its_ranks),
 		CLUSTER_TEST(malformed_messages_are_rejected),

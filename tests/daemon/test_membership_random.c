@@ -125,7 +125,7 @@ static void every_join_ends_and_none_is_half_made(UNUSED void **state)
 		for (size_t i = 0; i < cluster->rank_count; i++) {
 			const struct sim_rank *rank = &cluster->ranks[i];
 
-			expect(rank->state != RANK_JOINING);
+			expect(rank->finished);
 			expect(mishaps || rank->state == RANK_ADMITTED);
 			if (rank->state == RANK_ADMITTED)
 				check_communicator(cluster, rank);
