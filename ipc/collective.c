@@ -106,7 +106,7 @@ static void read_entry(struct collective *collective, const struct site *site, u
 			party->scalar = entry->descriptor.scalar;
 		reading->inlined |= BIT(member);
 	} else {
-		descriptor_read(&descriptor, &entry->descriptor);
+		read_once(&descriptor, &entry->descriptor, sizeof(descriptor));
 		reading->supported &= descriptor_supported(&descriptor);
 		party->input = descriptor.input;
 		party->output = descriptor.output;

@@ -58,8 +58,8 @@ static inline bool descriptor_supported(const struct descriptor *descriptor)
 }
 
 /* Its writer may still be scribbling: copy once, then check and use only the copy. */
-static inline void descriptor_read(struct descriptor *copy, const struct descriptor *shared)
+static inline void read_once(void *copy, const void *shared, size_t bytes)
 {
-	*copy = *shared;
+	memcpy(copy, shared, bytes);
 	__asm__ volatile("" : : "r"(copy) : "memory");
 }

@@ -21,7 +21,7 @@ bool message_read(struct site *site, const struct message_entry *entry, struct d
 {
 	const struct signature *signature = &copy->signature;
 
-	descriptor_read(copy, &entry->descriptor);
+	read_once(copy, &entry->descriptor, sizeof(*copy));
 	if ((signature->kind == OP_SEND || signature->kind == OP_RECV) &&
 	    signature->type < ELEMENT_TYPES && signature->count <= MAX_BUFFER_BYTES &&
 	    descriptor_bytes(copy) <= MAX_BUFFER_BYTES && descriptor_supported(copy) &&

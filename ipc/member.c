@@ -76,3 +76,11 @@ bool member_progress(struct member *member, bool claim)
 
 	return (!list_empty(&member->messages) && member_progress_messages(member, claim)) || moved;
 }
+
+bool member_uses(const struct member *member, const char *base, uint64_t bytes)
+{
+	list_for_each(operation, &member->messages, struct operation, node)
+		if (operation->run && run_uses(&operation->run->run, base, bytes))
+			return true;
+	return !list_empty(&member->collectives) && run_uses(&member->head.run, base, bytes);
+}

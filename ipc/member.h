@@ -101,6 +101,9 @@ uint64_t member_watch(struct member *member, uint64_t now_ns);
 /* The error that has failed the site or will, if any. */
 int member_check(struct member *member, struct fault *fault);
 
+/* Whether a pending operation may still touch this mapping of another member's memory. */
+bool member_uses(const struct member *member, const char *base, uint64_t bytes);
+
 static inline bool member_is_idle(const struct member *member)
 {
 	return list_empty(&member->collectives) && list_empty(&member->messages);

@@ -161,6 +161,8 @@ static void complain(struct member *member, const struct operation *operation, u
 	member->expiry_told = expired;
 	member->next_complaint_ns =
 		now_ns + MIN(waited_ns * (is_message(operation) ? 3 : 1), LONGEST_SILENCE_NS);
+	if (expired)
+		member->next_complaint_ns = now_ns + COLLECTIVE_STALL_NS;
 	complaint->expired = expired;
 	complaint->message = operation->entry;
 	complaint->sequence = operation->sequence;

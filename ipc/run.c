@@ -146,6 +146,15 @@ bool run_bind(struct site *site, struct run *run)
 	return r >= 0;
 }
 
+bool run_uses(const struct run *run, const char *base, uint64_t bytes)
+{
+	for_each_bit(index, run->plan ? run->plan->members : 0)
+		if ((uintptr_t)run->parties[index].input_at - (uintptr_t)base < bytes ||
+		    (uintptr_t)run->parties[index].output_at - (uintptr_t)base < bytes)
+			return true;
+	return false;
+}
+
 char *run_address(const struct run *run, struct ref ref, uint32_t round)
 {
 	const struct plan *plan = run->plan;

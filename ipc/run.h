@@ -48,6 +48,9 @@ static inline bool run_is_done(const struct run *run)
 /* Finds the shared buffers. Fails the site if one is out of bounds, but not if its owner went. */
 bool run_bind(struct site *site, struct run *run);
 
+/* Whether a buffer that it has found lies in this mapping. */
+bool run_uses(const struct run *run, const char *base, uint64_t bytes);
+
 /* Loads or stores a round of this participant's private memory. True if it did. */
 bool run_do_own(struct site *site, struct run *run);
 bool run_has_claimable(const struct run *run);

@@ -35,7 +35,7 @@ struct site {
 	uint64_t everyone;
 	uint32_t self; /* a member's index, or SITE_DAEMON */
 	uint32_t holds;
-	_Atomic bool has_raised;		  /* this participant has written its one fault */
+	_Atomic bool has_raised;	  /* this participant has written its one fault */
 	struct fold_source *fold_sources; /* room for the widest fold */
 };
 

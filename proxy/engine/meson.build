@@ -1,1 +1,15 @@
-engine_sources = files()
+engine_sources = files(
+  'collectives.c',
+  'departures.c',
+  'engine.c',
+  'envelopes.c',
+  'hosted.c',
+  'inquiry.c',
+  'links.c',
+  'messages.c',
+  'network.c',
+  'regions.c',
+  'report.c',
+  'survey.c',
+  'verdict.c',
+)

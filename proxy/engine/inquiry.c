@@ -1,0 +1,160 @@
+/*
+ * Finds out why an operation has stalled. The daemon of a member that complains asks every site
+ * what it sees. The answers expose ranks that disagree and so exchanged nothing, and otherwise
+ * make the verdict that status shows and that the timeout reports.
+ */
+#include "base/clock.h"
+#include "proxy/engine/state.h"
+
+#define ANSWER_NS (600 * NS_PER_MS)
+#define QUIET_NS (100 * NS_PER_MS) /* between inquiries */
+
+static void compare_witnesses(struct hosted *hosted, uint32_t from,
+			      const struct answer_notice *answer)
+{
+	const struct topology *topology = hosted->site.topology;
+	struct inquiry *inquiry = &hosted->inquiry;
+	uint32_t rank;
+
+	if (!answer->witness || answer->witness > topology_site_size(topology, from))
+		return;
+	rank = topology_rank(topology, from, answer->witness - 1);
+	if (inquiry->witness < 0) {
+		inquiry->witness = (int)rank;
+		inquiry->witnessed = answer->signature;
+	} else if (!signature_equal(&answer->signature, &inquiry->witnessed)) {
+		collective_fail_mismatch(&hosted->site, inquiry->sequence, &inquiry->witnessed,
+					 (uint32_t)inquiry->witness, &answer->signature, rank);
+	}
+}
+
+/* An unmatched message lacks its partner, unless an envelope is stuck between the two sites. */
+static void weigh_message(struct hosted *hosted, uint32_t from, const struct answer_notice *answer)
+{
+	const struct topology *topology = hosted->site.topology;
+	const struct peer_site *peer = &hosted->peers[from];
+	struct inquiry *inquiry = &hosted->inquiry;
+	int partner = inquiry->descriptor.peer;
+
+	if (from != hosted->site.index && (answer->envelopes_sent > peer->envelopes_received ||
+					   answer->envelopes_received < peer->envelopes_asked))
+		inquiry->awaited_site = from;
+	else if (partner == ANY_SOURCE || topology->site_of[partner] != from)
+		return;
+	else if (inquiry_message_state(hosted) == MESSAGE_POSTED)
+		inquiry->absent[from] |= BIT(topology->local_of[partner]);
+	else if (from != hosted->site.index && inquiry->awaited_site == NO_SITE)
+		inquiry->awaited_site = from;
+}
+
+void inquiry_take_answer(struct hosted *hosted, uint32_t from, const struct answer_notice *answer)
+{
+	struct inquiry *inquiry = &hosted->inquiry;
+
+	if (!list_linked(&inquiry->node) || answer->serial != inquiry->serial ||
+	    hosted->peers[from].answered)
+		return;
+	hosted->peers[from].answered = true;
+	inquiry->absent[from] = answer->absent;
+	inquiry->stuck[from] = answer->stuck;
+	if (inquiry->awaited_site == NO_SITE && answer->awaited_site < hosted->site.topology->sites)
+		inquiry->awaited_site =
+			answer->awaited_site == hosted->site.index ? from : answer->awaited_site;
+	if (inquiry->message)
+		weigh_message(hosted, from, answer);
+	else
+		compare_witnesses(hosted, from, answer);
+	if (!--inquiry->unanswered)
+		inquiry_conclude(hosted);
+}
+
+static bool must_ask(const struct hosted *hosted, uint32_t site)
+{
+	const struct topology *topology = hosted->site.topology;
+	int partner = hosted->inquiry.descriptor.peer;
+
+	if (site == hosted->site.index)
+		return true;
+	if (hosted->peers[site].departed == topology_site_size(topology, site))
+		return false;
+	return !hosted->inquiry.message || partner == ANY_SOURCE ||
+	       topology->site_of[partner] == site;
+}
+
+static void ask(struct hosted *hosted)
+{
+	struct inquiry *inquiry = &hosted->inquiry;
+	struct notice notice = { .kind = NOTICE_QUERY,
+				 .query = { ++inquiry->serial, inquiry->sequence } };
+	struct answer_notice own;
+
+	inquiry->deadline_ns = hosted->engine->now_ns + ANSWER_NS;
+	inquiry->quiet_until_ns = hosted->engine->now_ns + QUIET_NS;
+	inquiry->awaited_site = NO_SITE;
+	inquiry->witness = -1;
+	inquiry->unanswered = 0;
+	list_remove(&inquiry->node);
+	list_append(&hosted->engine->inquiring, &inquiry->node);
+	for (uint32_t site = 0; site < hosted->site.topology->sites; site++) {
+		struct peer_site *peer = &hosted->peers[site];
+
+		inquiry->absent[site] = inquiry->stuck[site] = 0;
+		peer->envelopes_asked = peer->envelopes_sent;
+		peer->answered = !must_ask(hosted, site);
+		if (peer->answered)
+			continue;
+		inquiry->unanswered++;
+		hosted_notify(hosted, site, &notice);
+	}
+	own = survey_site(hosted, hosted->site.index, &notice.query);
+	inquiry_take_answer(hosted, hosted->site.index, &own);
+}
+
+static void begin(struct hosted *hosted, uint32_t member, const struct complaint *complaint)
+{
+	struct inquiry *inquiry = &hosted->inquiry;
+	struct descriptor descriptor = { .signature = complaint->signature };
+	uint64_t sequence = complaint->message ? 0 : complaint->sequence;
+	const struct message_entry *entry =
+		envelopes_entry_on(hosted, hosted->site.index, complaint->message);
+
+	if (complaint->message ? !entry || !message_read(&hosted->site, entry, &descriptor)
+			       : !sequence)
+		return;
+	if (inquiry->message != complaint->message || inquiry->sequence != sequence)
+		inquiry->reason.code = 0;
+	inquiry->member = member;
+	inquiry->message = complaint->message;
+	inquiry->sequence = sequence;
+	inquiry->descriptor = descriptor;
+	inquiry->expired = complaint->expired;
+	inquiry->posted_ns = hosted->engine->now_ns - complaint->waited_ns;
+	hosted->insist = true;
+	ask(hosted);
+}
+
+/* One inquiry at a time, and few: only a timeout may cut in. */
+static bool may_begin(const struct hosted *hosted, bool expired)
+{
+	const struct inquiry *inquiry = &hosted->inquiry;
+
+	if (expired && !inquiry->expired)
+		return true;
+	return !list_linked(&inquiry->node) && hosted->engine->now_ns >= inquiry->quiet_until_ns;
+}
+
+void inquiry_take_complaints(struct hosted *hosted)
+{
+	for (uint32_t member = 0; member < hosted->site.member_count; member++) {
+		const struct complaint *shared = &hosted->site.members[member].complaint;
+		uint32_t serial = atomic_load(&shared->serial);
+		struct complaint complaint;
+
+		if (serial == hosted->members[member].complaint_seen)
+			continue;
+		read_once(&complaint, shared, sizeof(complaint));
+		hosted->members[member].complaint_seen = serial;
+		if (may_begin(hosted, complaint.expired))
+			begin(hosted, member, &complaint);
+	}
+}

@@ -1,0 +1,163 @@
+/* Snapshots for status. They come from the segments, so they show work that the daemon never ran.
+ */
+#include <stdlib.h>
+
+#include "proxy/engine/state.h"
+
+static struct rank_report report_rank(const struct hosted *hosted, uint32_t member)
+{
+	const struct member_area *area = &hosted->site.members[member];
+	struct rank_report report = {
+		.rank = site_rank(&hosted->site, member),
+		.pid = hosted->members[member].identity.pid,
+		.gone = hosted->gone & BIT(member),
+		.collectives_done = atomic_load(&area->collectives_done),
+		.collectives_posted = atomic_load(&area->collectives_posted),
+		.sends_pending = atomic_load(&area->sends_pending),
+		.receives_pending = atomic_load(&area->receives_pending),
+		.messages_done = atomic_load(&area->messages_done),
+		.slots_busy = (uint32_t)__builtin_popcount(atomic_load(&area->slots_busy)),
+	};
+
+	report.collectives_posted = MAX(report.collectives_posted, report.collectives_done);
+	return report;
+}
+
+static struct operation_report describe(const struct descriptor *shared, uint32_t rank,
+					const char *state)
+{
+	struct descriptor descriptor;
+
+	read_once(&descriptor, shared, sizeof(descriptor));
+	return (struct operation_report){
+		.kind = operation_name(descriptor.signature.kind),
+		.type = element_name(descriptor.signature.type),
+		.state = state,
+		.is_message = descriptor.signature.kind >= OP_SEND,
+		.rank = rank,
+		.peer = descriptor.peer,
+		.tag = descriptor.tag,
+		.count = descriptor.signature.count,
+	};
+}
+
+/* False if no member's ring holds the collective. */
+static bool report_collective(const struct hosted *hosted, uint64_t sequence, uint64_t done,
+			      struct operation_report *report)
+{
+	const struct site *site = &hosted->site;
+	const char *state = sequence == done + 1 ? "running" : "ready";
+	uint64_t posted = 0;
+	uint32_t first;
+
+	for (uint32_t member = 0; member < site->member_count; member++)
+		if (stamp_sequence(atomic_load(&site_ring_entry(site, member, sequence)->stamp)) ==
+		    sequence)
+			posted |= BIT(member);
+	if (!posted)
+		return false;
+	if (sequence <= done)
+		state = "done";
+	else if (hosted->failure.code)
+		state = "failed";
+	else if (posted != site->everyone)
+		state = "posted";
+	first = (uint32_t)__builtin_ctzll(posted);
+	*report = describe(&site_ring_entry(site, first, sequence)->descriptor,
+			   site_rank(site, first), state);
+	report->sequence = sequence;
+	return true;
+}
+
+static void report_collectives(const struct hosted *hosted, struct site_report *report)
+{
+	uint64_t done = UINT64_MAX;
+
+	for (uint32_t member = 0; member < report->rank_count; member++)
+		done = MIN(done, report->ranks[member].collectives_done);
+	for (uint64_t back = MIN(done, REPORT_HISTORY); back; back--)
+		report->history_count += report_collective(hosted, done - back + 1, done,
+							   &report->history[report->history_count]);
+	for (uint64_t ahead = 1; ahead <= RING_DEPTH; ahead++)
+		report->operation_count += report_collective(
+			hosted, done + ahead, done, &report->operations[report->operation_count]);
+}
+
+static void report_messages(const struct hosted *hosted, uint32_t member,
+			    struct site_report *report)
+{
+	static const char *const states[] = { [MESSAGE_POSTED] = "posted",
+					      [MESSAGE_MATCHED] = "ready",
+					      [MESSAGE_RUNNING] = "running",
+					      [MESSAGE_ARRIVED] = "running" };
+	const struct site *site = &hosted->site;
+	uint32_t used = atomic_load(&site->members[member].entries_used);
+	uint32_t rank = site_rank(site, member);
+
+	for (uint32_t i = 0;
+	     i < MIN(used, MAILBOX_ENTRIES) && report->operation_count < REPORT_OPERATIONS; i++) {
+		const struct message_entry *entry = &site->mailboxes[rank].entries[i];
+		uint32_t state = atomic_load(&entry->state);
+
+		if (state < ARRAY_SIZE(states) && states[state])
+			report->operations[report->operation_count++] =
+				describe(&entry->descriptor, rank,
+					 hosted->failure.code ? "failed" : states[state]);
+	}
+}
+
+static void report_site(struct hosted *hosted, struct site_report *report)
+{
+	report->key = hosted->key;
+	report->rank_count = hosted->site.member_count;
+	report->daemon_chunks = hosted->daemon_chunks;
+	if (hosted_has_failed(hosted))
+		report->failure = hosted->failure;
+	else
+		inquiry_verdict(hosted, &report->stall);
+	for (uint32_t member = 0; member < report->rank_count; member++)
+		report->ranks[member] = report_rank(hosted, member);
+	report_collectives(hosted, report);
+	for (uint32_t member = 0; member < report->rank_count; member++)
+		report_messages(hosted, member, report);
+}
+
+static struct link_report report_link(const struct engine_link *link)
+{
+	struct link_stats stats;
+
+	link_get_stats(link->link, &stats);
+	return (struct link_report){
+		.node = link->node,
+		.rail = link->rail,
+		.epoch = stats.epoch,
+		.transport = stats.transport,
+		.up = stats.up,
+		.bytes_sent = stats.bytes_sent,
+		.bytes_received = stats.bytes_received,
+		.bytes_unacknowledged = stats.bytes_unacknowledged,
+		.bytes_resent = stats.bytes_resent,
+		.window_bytes = stats.window_bytes,
+	};
+}
+
+int report_engine(struct engine *engine, struct engine_report *out)
+{
+	struct engine_report report = {
+		.sites = calloc(engine->sites_by_key.count + 1, sizeof(*report.sites)),
+		.links = calloc(engine->links_by_key.count + 1, sizeof(*report.links)),
+	};
+
+	if (!report.sites || !report.links) {
+		free(report.sites);
+		free(report.links);
+		return -ENOMEM;
+	}
+	list_for_each(hosted, &engine->sites, struct hosted, in_sites)
+		report_site(hosted, &report.sites[report.site_count++]);
+	list_for_each(link, &engine->links, struct engine_link, in_links)
+		if (!link->closing)
+			report.links[report.link_count++] = report_link(link);
+	*out = report;
+	return 0;
+}

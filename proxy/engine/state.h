@@ -1,0 +1,259 @@
+/* What the parts of the engine share. One proxy thread owns all of it. */
+#pragma once
+
+#include "base/map.h"
+#include "ipc/collective.h"
+#include "ipc/pair.h"
+#include "proxy/engine/engine.h"
+#include "proxy/engine/network.h"
+#include "proxy/engine/wire.h"
+
+struct engine {
+	struct engine_config config;
+	uint64_t now_ns;
+	struct share_tree *shares;
+	struct map sites_by_key, links_by_key;
+	struct list sites;
+	struct list hot;       /* sites that are polled each round */
+	struct list blocked;   /* sites that found a link full */
+	struct list inquiring; /* sites with an inquiry under way */
+	struct list links;
+	struct list stirring; /* links that are active or have a deadline */
+	struct hosted *turn;  /* who may do heavy work this round; NULL for anyone */
+};
+
+struct engine_link {
+	struct engine *engine;
+	struct link *link;
+	uint64_t node;
+	uint32_t rail;
+	bool active, closing;
+	struct list in_links, in_stirring;
+};
+
+#define RECEIVED_BATCH 16
+
+/* Another site of the communicator. */
+struct peer_site {
+	struct site_node place;
+	struct engine_link *link; /* opened on first use */
+	bool lost;		  /* its daemon went after all of its ranks had left */
+
+	uint32_t credits; /* bytes of offers that it has room for */
+	uint32_t credits_owed;
+	bool credits_urgent;
+	uint32_t stored_bytes;
+	char *stored; /* offers that came before their receive was armed; allocated on first use */
+	struct list in_storing;
+
+	uint64_t envelopes_sent, envelopes_received;
+	uint32_t received[RECEIVED_BATCH]; /* its eager sends that it has not yet been told about */
+	uint32_t received_count, received_bytes;
+	bool received_urgent;
+	struct list in_owing; /* there are credits or receipts to send */
+
+	uint64_t left, died; /* members whose departure waits for `envelopes_due` */
+	uint64_t envelopes_due;
+	uint32_t departed;
+	uint64_t envelopes_asked; /* envelopes_sent when the inquiry began */
+	bool answered;
+};
+
+struct region {
+	char *base;
+	uint64_t bytes;
+	void *token;
+	struct list node;
+};
+
+/* The daemon's side of the pair on one slot. */
+struct slot_run {
+	struct pair_run pair;
+	struct network network;
+};
+
+struct hosted_member {
+	struct site_member identity;
+	uint32_t complaint_seen;
+	uint32_t running;		  /* slots whose run is open */
+	struct slot_run *runs[MAX_SLOTS]; /* allocated on first use */
+};
+
+/* Why one member's operation makes no progress. */
+struct inquiry {
+	uint64_t serial;
+	uint64_t posted_ns, deadline_ns, quiet_until_ns;
+	bool expired;
+	uint32_t member, message;
+	uint64_t sequence;
+	struct descriptor descriptor;
+	uint32_t unanswered;
+	uint64_t *absent, *stuck; /* by site */
+	uint32_t awaited_site;
+	struct signature witnessed;
+	int witness;	     /* the rank that posted it, or -1 */
+	struct fault reason; /* the end of the verdict's sentence; code zero before there is one */
+	struct list node;
+};
+
+#define HISTORY_DEPTH 64
+
+/* A site whose daemon this is. */
+struct hosted {
+	struct site site;
+	struct engine *engine;
+	uint64_t key;
+	uint32_t rail;
+	struct share *share;
+	struct hosted_member *members;
+	struct peer_site *peers; /* by site */
+	struct list in_sites, in_hot, in_blocked;
+	uint64_t active_ns;
+	bool hungry, has_worked; /* this round: it has heavy work to do, and has done a piece */
+	bool insist; /* a waiting member has been slow to claim: do not leave it to that member */
+	uint64_t daemon_chunks;
+
+	struct collective head;
+	struct network network;
+	struct signature history[HISTORY_DEPTH];
+	struct list storing, owing; /* of peer_site */
+
+	struct entry_list outbox;  /* entries that wait for room on a link */
+	struct entry_list matched; /* sends to other sites that wait for a slot */
+	uint32_t tried_epoch;
+	bool matched_is_new;
+
+	struct map regions; /* by member << 32 | handle */
+	struct list exposed, withdrawn;
+
+	uint64_t gone, unannounced; /* members */
+	bool closing;		    /* every member has gone */
+	struct fault failure;
+	struct inquiry inquiry;
+};
+
+static inline struct hosted *hosted_of(struct site *site)
+{
+	return CONTAINER_OF(site, struct hosted, site);
+}
+
+static inline uint32_t peer_index(const struct hosted *hosted, const struct peer_site *peer)
+{
+	return (uint32_t)(peer - hosted->peers);
+}
+
+static inline uint64_t peer_key(const struct hosted *hosted, uint32_t site)
+{
+	return (hosted->key & ~SITE_INDEX_MASK) | site;
+}
+
+static inline void engine_emit(const struct engine *engine, const struct engine_event *event)
+{
+	engine->config.emit(engine->config.context, event);
+}
+
+/* hosted.c: a site's life, and its turn in a round. */
+int hosted_new(struct engine *engine, const struct site_spec *spec);
+void hosted_free(struct hosted *hosted);
+void hosted_heat(struct hosted *hosted);
+/* Stops polling the site, unless it turns out to have work. True if it had. */
+bool hosted_cool(struct hosted *hosted);
+bool hosted_progress(struct hosted *hosted);
+/* Once every member has gone, or the join has failed: cancels what is under way. */
+void hosted_close(struct hosted *hosted);
+/* Every transfer, or only those with a lost peer. */
+void hosted_cancel_transfers(struct hosted *hosted, bool all);
+/* Frees the site if it has nothing left to do. */
+bool hosted_release_if_over(struct hosted *hosted);
+/* Notices a failure that anyone raised. True if the site has failed. */
+bool hosted_has_failed(struct hosted *hosted);
+/* For a failure that the other sites hear of by themselves. */
+void hosted_fail_quietly(struct hosted *hosted, const struct fault *fault);
+void hosted_fail_protocol(struct hosted *hosted, const struct peer_site *peer, const char *what);
+/* Whether the fair share lets the site copy or reduce this much now. */
+bool hosted_may_work(struct hosted *hosted, uint64_t bytes);
+/* Does the daemon's part of a run, with its network if that has begun. True if it did any. */
+bool hosted_run(struct hosted *hosted, struct run *run, struct network *network);
+void hosted_notify(struct hosted *hosted, uint32_t site, struct notice *notice);
+int hosted_take_notice(struct hosted *hosted, const struct engine_command *command);
+
+/* links.c */
+int links_attach(struct engine *engine, const struct engine_command *command);
+void links_close_to(struct engine *engine, uint64_t node);
+bool links_progress(struct engine *engine);
+uint64_t links_deadline(const struct engine *engine);
+void links_free(struct engine *engine);
+/* NULL if there can be none; the site has then failed, or the peer has left. */
+struct link *peer_link(struct hosted *hosted, struct peer_site *peer);
+/* Room for a frame with its header filled in, or NULL. peer_commit() follows. */
+void *peer_reserve(struct hosted *hosted, struct peer_site *peer, enum frame_kind kind,
+		   size_t bytes);
+void peer_commit(struct peer_site *peer, size_t bytes);
+/* Sends the credits and receipts that are due, or with `all` every receipt. */
+bool peers_settle(struct hosted *hosted, bool all);
+
+/* regions.c */
+int regions_expose(struct hosted *hosted, const struct engine_command *command);
+int regions_withdraw(struct hosted *hosted, const struct engine_command *command);
+int regions_resolve(struct site *site, uint32_t member, const struct buffer_ref *buffer,
+		    uint64_t bytes, char **address);
+void regions_release_unused(struct hosted *hosted);
+void regions_release_all(struct hosted *hosted, bool emit);
+
+/* collectives.c */
+#define OFFER_CREDITS (160 * KIB)
+bool collectives_progress(struct hosted *hosted);
+struct link_transfer *collectives_find_source(struct hosted *hosted, uint64_t source);
+void collectives_take_offer(struct hosted *hosted, struct peer_site *peer,
+			    const struct offer_frame *offer, size_t bytes);
+
+/* envelopes.c */
+bool envelopes_flush(struct hosted *hosted);
+void envelopes_take_frame(struct hosted *hosted, struct peer_site *peer, const struct frame *frame,
+			  size_t bytes);
+/* False if the link is full. */
+bool envelopes_send_about(struct hosted *hosted, struct peer_site *peer, enum frame_kind kind,
+			  uint32_t entry, uint32_t rounds);
+/* The entry, if `id` is that of a rank on `site`. */
+struct message_entry *envelopes_entry_on(struct hosted *hosted, uint32_t site, uint32_t id);
+
+/* messages.c */
+bool messages_progress(struct hosted *hosted);
+struct link_transfer *messages_find_source(struct hosted *hosted, uint64_t source);
+
+/* departures.c */
+int departures_member_gone(struct hosted *hosted, uint32_t member);
+void departures_announce(struct hosted *hosted);
+void departures_take_notice(struct hosted *hosted, struct peer_site *peer,
+			    const struct gone_notice *gone);
+void departures_apply_due(struct hosted *hosted, struct peer_site *peer);
+void departures_node_lost(struct hosted *hosted, uint64_t node, const struct fault *fault);
+
+/* inquiry.c */
+void inquiry_take_complaints(struct hosted *hosted);
+void inquiry_take_answer(struct hosted *hosted, uint32_t from, const struct answer_notice *answer);
+
+/* survey.c */
+struct answer_notice survey_site(struct hosted *hosted, uint32_t asker,
+				 const struct query_notice *query);
+void survey_take_query(struct hosted *hosted, uint32_t from, const struct query_notice *query);
+
+/* verdict.c */
+/* The state of the message under inquiry; free once its entry has passed to another. */
+uint32_t inquiry_message_state(struct hosted *hosted);
+void inquiry_conclude(struct hosted *hosted);
+/* The latest verdict as a sentence, if its operation is still waiting. */
+bool inquiry_verdict(struct hosted *hosted, struct fault *verdict);
+
+/* report.c */
+int report_engine(struct engine *engine, struct engine_report *report);
+
+/* NOLINTBEGIN(bugprone-macro-parentheses): `run` is declared here. */
+#define for_each_slot_run(run, hosted)                                                 \
+	for (uint32_t run##_member = 0; run##_member < (hosted)->site.member_count;    \
+	     run##_member++)                                                           \
+		for_each_bit(run##_slot, (hosted)->members[run##_member].running)      \
+			for (struct slot_run *run =                                    \
+				     (hosted)->members[run##_member].runs[run##_slot]; \
+			     run; run = NULL)
+/* NOLINTEND(bugprone-macro-parentheses) */

@@ -1,0 +1,85 @@
+/* What one site can tell an inquiry about a stalled operation. */
+#include "proxy/engine/state.h"
+
+static void survey_collective(struct hosted *hosted, uint64_t sequence,
+			      struct answer_notice *answer)
+{
+	struct site *site = &hosted->site;
+	uint64_t next_in_line = 0, a_ring_behind = 0;
+
+	for (uint32_t member = 0; member < site->member_count; member++) {
+		const struct ring_entry *entry = site_ring_entry(site, member, sequence);
+		uint64_t stamp = stamp_sequence(atomic_load(&entry->stamp));
+		uint64_t done = atomic_load(&site->members[member].collectives_done);
+		struct signature signature =
+			*(const volatile struct signature *)&entry->descriptor.signature;
+
+		atomic_thread_fence(memory_order_acquire);
+		answer->absent |= stamp < sequence ? BIT(member) : 0;
+		next_in_line |= done + 1 == sequence ? BIT(member) : 0;
+		a_ring_behind |= done + RING_DEPTH < sequence ? BIT(member) : 0;
+		/* A member that is done may be writing a later operation over the entry. */
+		if (stamp != sequence ||
+		    atomic_load(&site->members[member].collectives_done) >= sequence)
+			continue;
+		if (answer->witness && !signature_equal(&signature, &answer->signature))
+			collective_fail_mismatch(site, sequence, &answer->signature,
+						 site_rank(site, answer->witness - 1), &signature,
+						 site_rank(site, member));
+		answer->witness = member + 1;
+		answer->signature = signature;
+	}
+	if (!answer->witness && !site_is_alone(site) && sequence < hosted->head.sequence &&
+	    hosted->head.sequence - sequence < HISTORY_DEPTH) {
+		answer->witness = 1;
+		answer->signature = hosted->history[sequence % HISTORY_DEPTH];
+	}
+	/* Such a member may be ready to post, with no room in the ring. */
+	if (a_ring_behind)
+		answer->absent &= ~next_in_line;
+	if (hosted->head.run.plan && !hosted->head.self_served) {
+		run_refresh(&hosted->head.run);
+		answer->stuck |= run_laggards(&hosted->head.run);
+		answer->awaited_site = network_awaited_site(&hosted->network);
+	}
+}
+
+static void survey_messages(struct hosted *hosted, struct answer_notice *answer)
+{
+	for_each_slot_run(run, hosted) {
+		run_refresh(&run->pair.run);
+		if (pair_run_is_current(&run->pair, &hosted->site))
+			answer->stuck |= run_laggards(&run->pair.run);
+		if (answer->awaited_site == NO_SITE)
+			answer->awaited_site = network_awaited_site(&run->network);
+	}
+}
+
+struct answer_notice survey_site(struct hosted *hosted, uint32_t asker,
+				 const struct query_notice *query)
+{
+	struct site *site = &hosted->site;
+	struct answer_notice answer = {
+		.serial = query->serial,
+		.envelopes_sent = hosted->peers[asker].envelopes_sent,
+		.envelopes_received = hosted->peers[asker].envelopes_received,
+		.awaited_site = NO_SITE,
+	};
+
+	if (query->sequence)
+		survey_collective(hosted, query->sequence, &answer);
+	else
+		survey_messages(hosted, &answer);
+	for (uint32_t member = 0; member < site->member_count; member++)
+		if (atomic_load(&site->members[member].participant.busy))
+			answer.stuck |= BIT(member);
+	return answer;
+}
+
+void survey_take_query(struct hosted *hosted, uint32_t from, const struct query_notice *query)
+{
+	struct notice notice = { .kind = NOTICE_ANSWER,
+				 .answer = survey_site(hosted, from, query) };
+
+	hosted_notify(hosted, from, &notice);
+}

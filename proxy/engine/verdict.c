@@ -1,0 +1,129 @@
+/* Turns an inquiry's answers into the sentence that status shows and that a timeout reports. */
+#include "base/clock.h"
+#include "proxy/engine/state.h"
+
+#define RANKS_GATHERED 16
+
+/* Appends "rank 3 (node b)" or "ranks 3, 5 (the first on node b)"; returns how many there are. */
+static size_t append_culprits(struct hosted *hosted, struct fault *text, const uint64_t *by_site)
+{
+	const struct topology *topology = hosted->site.topology;
+	uint32_t ranks[RANKS_GATHERED], site;
+	size_t count = 0;
+
+	for (uint32_t rank = 0; rank < topology->ranks; rank++) {
+		if (!(by_site[topology->site_of[rank]] & BIT(topology->local_of[rank])))
+			continue;
+		if (count < RANKS_GATHERED)
+			ranks[count] = rank;
+		count++;
+	}
+	if (!count)
+		return 0;
+	site = topology->site_of[ranks[0]];
+	fault_set(text, FAULT_TIMEOUT, " for ");
+	fault_append_ranks(text, ranks, count);
+	fault_append(text, " (%snode %s", count > 1 ? "the first on " : "",
+		     hosted->peers[site].place.name);
+	if (site == hosted->site.index)
+		fault_append(text, ", pid %u",
+			     hosted->members[topology->local_of[ranks[0]]].identity.pid);
+	fault_append(text, ")");
+	return count;
+}
+
+static uint32_t silent_site(const struct hosted *hosted)
+{
+	for (uint32_t site = 0; hosted->inquiry.unanswered && site < hosted->site.topology->sites;
+	     site++)
+		if (!hosted->peers[site].answered)
+			return site;
+	return NO_SITE;
+}
+
+static void blame_link(struct hosted *hosted, uint32_t site, const char *symptom)
+{
+	const struct topology *topology = hosted->site.topology;
+	struct fault *reason = &hosted->inquiry.reason;
+
+	fault_set(reason, FAULT_LINK, " for the link to node %s (", hosted->peers[site].place.name);
+	fault_append_ranks(reason, topology->by_site + topology->site_start[site],
+			   topology_site_size(topology, site));
+	fault_append(reason, "), %s", symptom);
+}
+
+static void find_reason(struct hosted *hosted)
+{
+	struct inquiry *inquiry = &hosted->inquiry;
+	struct fault *reason = &inquiry->reason;
+	size_t count = append_culprits(hosted, reason, inquiry->absent);
+	const char *missing = !inquiry->message				      ? "it"
+			      : inquiry->descriptor.signature.kind == OP_SEND ? "a matching receive"
+									      : "a matching send";
+
+	if (count)
+		fault_append(reason, ", which %s not posted %s", count > 1 ? "have" : "has",
+			     missing);
+	else if (inquiry->unanswered)
+		blame_link(hosted, silent_site(hosted), "whose daemon does not answer");
+	else if ((count = append_culprits(hosted, reason, inquiry->stuck)))
+		fault_append(reason, ", which %s stopped in mid-operation",
+			     count > 1 ? "are" : "is");
+	else if (inquiry->awaited_site != NO_SITE)
+		blame_link(hosted, inquiry->awaited_site, "which carries no data");
+	else if (inquiry->message && inquiry->descriptor.peer == ANY_SOURCE)
+		fault_set(reason, FAULT_TIMEOUT, ", and no rank has posted %s", missing);
+	else
+		fault_set(reason, FAULT_TIMEOUT, " with every rank present");
+}
+
+uint32_t inquiry_message_state(struct hosted *hosted)
+{
+	const struct inquiry *inquiry = &hosted->inquiry;
+	const struct message_entry *entry = message_at(&hosted->site, inquiry->message);
+
+	if (entry->descriptor.tag != inquiry->descriptor.tag ||
+	    entry->descriptor.peer != inquiry->descriptor.peer)
+		return MESSAGE_FREE;
+	return atomic_load(&entry->state);
+}
+
+static bool still_waiting(struct hosted *hosted)
+{
+	const struct inquiry *inquiry = &hosted->inquiry;
+
+	if (inquiry->message)
+		return inquiry_message_state(hosted) >= MESSAGE_POSTED &&
+		       inquiry_message_state(hosted) <= MESSAGE_RUNNING;
+	return atomic_load(&hosted->site.members[inquiry->member].collectives_done) <
+	       inquiry->sequence;
+}
+
+bool inquiry_verdict(struct hosted *hosted, struct fault *verdict)
+{
+	const struct inquiry *inquiry = &hosted->inquiry;
+	struct site *site = &hosted->site;
+
+	if (!inquiry->reason.code || hosted->gone & BIT(inquiry->member) || !still_waiting(hosted))
+		return false;
+	if (inquiry->message)
+		site_describe_message(site, verdict, inquiry->reason.code,
+				      site_rank(site, inquiry->member), &inquiry->descriptor);
+	else
+		site_describe_collective(site, verdict, inquiry->reason.code,
+					 inquiry->descriptor.signature.kind, inquiry->sequence);
+	fault_append(verdict, " has waited %.1f s%s",
+		     (double)(hosted->engine->now_ns - inquiry->posted_ns) / NS_PER_S,
+		     inquiry->reason.text);
+	return true;
+}
+
+void inquiry_conclude(struct hosted *hosted)
+{
+	struct fault verdict;
+
+	list_remove(&hosted->inquiry.node);
+	find_reason(hosted);
+	if (hosted->inquiry.expired && inquiry_verdict(hosted, &verdict))
+		site_fail(&hosted->site, &verdict);
+}
