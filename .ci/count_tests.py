@@ -9,8 +9,7 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-CMOCKA_CASE = re.compile(r"^\[ +(OK|FAILED|SKIPPED) +\] (\S+)$", re.M)
-CMOCKA_SUMMARY = re.compile(r"^\[=+\] .*test\(s\) run\.$", re.M)
+CMOCKA_CASE = re.compile(r"^\[ +(OK|FAILED|SKIPPED) +\] ", re.M)
 CMOCKA_OUTCOMES = {"OK": "passed", "FAILED": "failed", "SKIPPED": "skipped"}
 TAP_CASE = re.compile(r"^(ok|not ok) \d+(.*)$", re.M)
 MESON_OUTCOMES = {"OK": "passed", "EXPECTEDFAIL": "passed", "SKIP": "skipped"}
@@ -18,9 +17,9 @@ MESON_OUTCOMES = {"OK": "passed", "EXPECTEDFAIL": "passed", "SKIP": "skipped"}
 
 def count_cases(output: str) -> Counter[str]:
     cases: Counter[str] = Counter()
-    # cmocka lists failed and skipped cases again in its summary, so follow each from its start.
+    # cmocka repeats failed and skipped cases in its summary, so take the first after a start.
     for run in output.split("[ RUN      ]")[1:]:
-        if match := CMOCKA_CASE.search(CMOCKA_SUMMARY.split(run)[0]):
+        if match := CMOCKA_CASE.search(run):
             cases[CMOCKA_OUTCOMES[match[1]]] += 1
     for verdict, rest in TAP_CASE.findall(output):
         skipped = "# SKIP" in rest.upper()

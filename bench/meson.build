@@ -1,7 +1,3 @@
-if not is_variable('librail')
-  subdir_done()
-endif
-
 # One object file serves both libraries, so that they are timed by the very same instructions.
 timing_loop = static_library('loop', 'loop.c', include_directories: root_include)
 timing_programs = [

@@ -1,7 +1,3 @@
-if not is_variable('librail')
-  subdir_done()
-endif
-
 railctl = executable(
   'railctl',
   'cli.c',

@@ -1,7 +1,3 @@
-if not is_variable('railctl') or not is_variable('raild')
-  subdir_done()
-endif
-
 corrupter = shared_module(
   'corrupter',
   'corrupter.c',
