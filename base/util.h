@@ -18,10 +18,12 @@
 #define CACHE_LINE 64
 
 #define BIT(index) ((uint64_t)1 << (index))
+/* NOLINTBEGIN(bugprone-macro-parentheses): `index` is declared here. */
 #define for_each_bit(index, mask)                                                     \
 	for (uint64_t index##_left = (mask), index;                                   \
 	     index##_left && (index = (uint64_t)__builtin_ctzll(index##_left), true); \
 	     index##_left &= index##_left - 1)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static inline uint64_t low_bits(unsigned count)
 {

@@ -86,6 +86,9 @@ int member_init(struct member *member, uint64_t timeout_ns,
 		void (*ended)(struct member *member, struct operation *operation));
 void member_destroy(struct member *member);
 
+/* Whether so many more messages may be posted. */
+int member_check_room(const struct member *member, uint32_t sends, uint32_t receives,
+		      struct fault *fault);
 /* After a zero result `ended` follows, perhaps within the call. Otherwise `fault` says why not. */
 int member_post(struct member *member, struct operation *operation, struct fault *fault);
 

@@ -42,6 +42,21 @@ static void hand_to_receiver(struct site *site, uint32_t receiver, uint32_t id)
 		site_wake(site, BIT(local));
 }
 
+int member_check_room(const struct member *member, uint32_t sends, uint32_t receives,
+		      struct fault *fault)
+{
+	sends += member->sends;
+	receives += member->receives;
+	if (sends <= MEMBER_MAX_MESSAGES && receives <= MEMBER_MAX_MESSAGES)
+		return 0;
+	return fault_set(
+		fault, FAULT_LIMIT,
+		"rank %u would have %u %s pending on communicator %s, and the limit is %d; "
+		"wait for some of them first",
+		member->rank, MAX(sends, receives), sends > receives ? "sends" : "receives",
+		member->site.name, MEMBER_MAX_MESSAGES);
+}
+
 int member_post_message(struct member *member, struct operation *operation, struct fault *fault)
 {
 	struct descriptor *descriptor = &operation->descriptor;
@@ -50,13 +65,8 @@ int member_post_message(struct member *member, struct operation *operation, stru
 	bool sending = is_send(operation), eager;
 	struct message_entry *entry;
 
-	if ((sending ? member->sends : member->receives) == MEMBER_MAX_MESSAGES)
-		return fault_set(
-			fault, FAULT_LIMIT,
-			"rank %u has %d %s pending on communicator %s, which is the limit; "
-			"wait for some of them first",
-			member->rank, MEMBER_MAX_MESSAGES, sending ? "sends" : "receives",
-			site->name);
+	if (member_check_room(member, sending, !sending, fault) < 0)
+		return fault->code;
 	if (sending && atomic_load(&site->header->departures) &&
 	    atomic_load(&site->departures[descriptor->peer].kind) != RANK_PRESENT) {
 		member_fail_gone(member, operation, (uint32_t)descriptor->peer);

@@ -1,0 +1,74 @@
+/* A process's attachment to a daemon. Lock order: the client's, a communicator's, the memory's. */
+#pragma once
+
+#include <railyard/rail.h>
+
+#include "ipc/client_page.h"
+#include "libclient/error.h"
+#include "libclient/rpc.h"
+
+struct allocation {
+	char *base;
+	uint64_t bytes;
+	uint32_t handle;
+	_Atomic uint32_t users; /* pending operations */
+};
+
+struct rail_client {
+	uint32_t generation;	     /* of the process that attached */
+	_Atomic uint32_t references; /* the handle, and each communicator until it is freed */
+	struct list in_process;
+	struct rpc rpc;
+	struct client_page *page;
+	int doorbell;
+	_Atomic int completion_fd; /* -1 until somebody asks for it */
+	struct meeting_place place;
+
+	bool claims; /* waiting threads do node-local work */
+	bool exact;
+	uint64_t timeout_ns;
+
+	_Atomic uint32_t waiters_asleep;
+	_Atomic uint64_t next_life_check_ns;
+	_Atomic bool daemon_lost;
+
+	pthread_mutex_t lock; /* for `comms` */
+	struct list comms;
+
+	pthread_mutex_t memory_lock;
+	struct allocation **allocations; /* by address */
+	size_t allocation_count;
+
+	pthread_mutex_t helper_lock; /* taken under any other */
+	pthread_t helper;
+	_Atomic bool has_helper, helper_must_stop;
+};
+
+/* Raised in the child by each fork, which makes every older handle foreign. */
+extern uint32_t process_generation;
+int error_forked(void);
+
+static inline int client_check(const struct rail_client *client)
+{
+	if (!client)
+		return error_null("client");
+	return client->generation == process_generation ? 0 : error_forked();
+}
+
+void client_unref(struct rail_client *client);
+/* Looks at the lifeline if it has not lately. Zero for `now_ns` makes it look. */
+bool client_daemon_is_lost(struct rail_client *client, uint64_t now_ns);
+/* Maps and closes a descriptor. A child of fork does not inherit the mapping. */
+int map_shared(int fd, uint64_t bytes, int flags, void **memory);
+
+/* process.c: keeps the clients apart from children, and tells a clean exit from a death. */
+void process_add_client(struct rail_client *client);
+void process_remove_client(struct rail_client *client);
+
+/* memory.c. The allocation that holds all of a buffer, with one more user; or NULL. */
+struct allocation *memory_use(struct rail_client *client, const void *buffer, uint64_t bytes);
+void memory_unmap_all(struct rail_client *client);
+
+/* helper.c: the thread that advances what no other thread is waiting for. */
+int helper_start(struct rail_client *client);
+void helper_stop(struct rail_client *client);

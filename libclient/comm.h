@@ -1,0 +1,62 @@
+/* A rank's membership of a communicator: its member, behind a lock, and what that needs mapped. */
+#pragma once
+
+#include "base/map.h"
+#include "ipc/member.h"
+#include "libclient/client.h"
+
+struct rail_comm {
+	struct rail_client *client;
+	uint32_t generation;
+	uint32_t size;
+	uint64_t site_key;
+	bool exact;
+	uint64_t small_bytes; /* the largest input that rides in the ring */
+	void *segment;
+	uint64_t segment_bytes;
+	struct client_page *pages[SITE_MAX_RANKS]; /* by member; NULL for one that had gone */
+	struct list in_client;
+	_Atomic bool needs_helper; /* may have operations that no thread is waiting for */
+
+	pthread_mutex_t lock; /* for all that follows */
+	struct member member;
+	bool closed; /* destroyed: only uncollected requests keep it */
+	uint32_t references;
+	uint32_t pollers, sleepers; /* threads that are waiting on it */
+	struct rail_request *spare_requests;
+	struct map exposed;  /* by index, the handle of an own allocation that the site knows */
+	struct map mappings; /* other members' allocations, by member << 32 | handle */
+	struct list mapped;
+	_Atomic uint32_t swept_epoch;
+};
+
+static inline int comm_check(const struct rail_comm *comm)
+{
+	if (!comm)
+		return error_null("comm");
+	return comm->generation == process_generation ? 0 : error_forked();
+}
+
+static inline void comm_lock(struct rail_comm *comm)
+{
+	pthread_mutex_lock(&comm->lock);
+}
+
+static inline void comm_unlock(struct rail_comm *comm)
+{
+	pthread_mutex_unlock(&comm->lock);
+}
+
+/* Fills in a zeroed communicator, and takes the descriptor. On failure the rank has left again. */
+int comm_open(struct rail_comm *comm, struct rail_client *client,
+	      const struct control_object *joined, int segment_fd, uint64_t timeout_ns, bool exact);
+/* Drops a reference, and the lock. */
+void comm_unref_and_unlock(struct rail_comm *comm);
+bool comm_mark_leaving_if_idle(struct rail_comm *comm);
+
+/* mappings.c, all with the lock. */
+int mappings_expose(struct rail_comm *comm, const struct allocation *allocation);
+int mappings_resolve(struct site *site, uint32_t member, const struct buffer_ref *buffer,
+		     uint64_t bytes, char **address);
+/* Unmaps what has been freed, or with `all` everything. */
+void mappings_sweep(struct rail_comm *comm, bool all);

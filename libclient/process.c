@@ -1,0 +1,81 @@
+/* What the library does about fork and exit. */
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "libclient/comm.h"
+
+uint32_t process_generation;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct list clients = { &clients, &clients };
+
+int error_forked(void)
+{
+	return error_set(RAIL_ERR_FORKED,
+			 "this handle belongs to the parent process; after a fork, "
+			 "call rail_attach() anew");
+}
+
+static void before_fork(void)
+{
+	pthread_mutex_lock(&lock);
+}
+
+static void in_parent(void)
+{
+	pthread_mutex_unlock(&lock);
+}
+
+/* The child must not keep a socket open, or the daemon would miss its parent's death. */
+static void in_child(void)
+{
+	process_generation++;
+	list_for_each(client, &clients, struct rail_client, in_process) {
+		if (client->generation + 1 != process_generation)
+			continue;
+		rpc_destroy(&client->rpc);
+		close(client->doorbell);
+		if (client->completion_fd >= 0)
+			close(client->completion_fd);
+	}
+	pthread_mutex_unlock(&lock);
+}
+
+/* A rank that exits with success and nothing pending has left, as if by rail_comm_destroy(). */
+static void at_exit(int status, UNUSED void *context)
+{
+	pthread_mutex_lock(&lock);
+	list_for_each(client, &clients, struct rail_client, in_process) {
+		if (status || client->generation != process_generation)
+			continue;
+		pthread_mutex_lock(&client->lock);
+		list_for_each(comm, &client->comms, struct rail_comm, in_client)
+			comm_mark_leaving_if_idle(comm);
+		pthread_mutex_unlock(&client->lock);
+	}
+	pthread_mutex_unlock(&lock);
+}
+
+static void install_hooks(void)
+{
+	pthread_atfork(before_fork, in_parent, in_child);
+	on_exit(at_exit, NULL);
+}
+
+void process_add_client(struct rail_client *client)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, install_hooks);
+	pthread_mutex_lock(&lock);
+	client->generation = process_generation;
+	list_append(&clients, &client->in_process);
+	pthread_mutex_unlock(&lock);
+}
+
+void process_remove_client(struct rail_client *client)
+{
+	pthread_mutex_lock(&lock);
+	list_remove(&client->in_process);
+	pthread_mutex_unlock(&lock);
+}

@@ -1,0 +1,329 @@
+#include "libclient/request.h"
+
+#include <stdlib.h>
+#include <sys/eventfd.h>
+
+#include "libclient/wait.h"
+
+/* The largest output that a rank with an inline input fills in by itself. */
+#define SMALL_OUTPUT_BYTES (64 * KIB)
+
+struct rail_request finished_request = { .done = true };
+
+static void release_allocations(struct rail_request *request)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(request->allocations); i++) {
+		if (request->allocations[i])
+			atomic_fetch_sub(&request->allocations[i]->users, 1);
+		request->allocations[i] = NULL;
+	}
+}
+
+static void make_spare(struct rail_request *request)
+{
+	release_allocations(request);
+	request->next = request->comm->spare_requests;
+	request->comm->spare_requests = request;
+}
+
+void request_retire_and_unlock(struct rail_request *request)
+{
+	make_spare(request);
+	comm_unref_and_unlock(request->comm);
+}
+
+void request_free_spares(struct rail_comm *comm)
+{
+	while (comm->spare_requests) {
+		struct rail_request *request = comm->spare_requests;
+
+		comm->spare_requests = request->next;
+		free(request->table);
+		free(request);
+	}
+}
+
+static int share_buffer(struct rail_comm *comm, const void *buffer, uint64_t bytes,
+			struct allocation **allocation, struct buffer_ref *ref)
+{
+	*allocation = bytes ? memory_use(comm->client, buffer, bytes) : NULL;
+	if (!*allocation)
+		return 0;
+	*ref = (struct buffer_ref){ .offset =
+					    (uint64_t)((const char *)buffer - (*allocation)->base),
+				    .handle = (*allocation)->handle,
+				    .access = BUFFER_SHARED };
+	return mappings_expose(comm, *allocation);
+}
+
+static int share_buffers(struct rail_request *request, const struct call *call)
+{
+	struct descriptor *descriptor = &request->operation.descriptor;
+	int r = share_buffer(request->comm, call->input,
+			     call->input_is_overwritten ? 0 : call->input_bytes,
+			     &request->allocations[0], &descriptor->input);
+
+	return r < 0 ? r
+		     : share_buffer(request->comm, call->output, call->output_bytes,
+				    &request->allocations[1], &descriptor->output);
+}
+
+static int copy_table(struct rail_request *request, const struct call *call)
+{
+	uint64_t sent = 0, received = 0;
+
+	if (!request->table)
+		request->table = calloc(request->comm->size, sizeof(*request->table));
+	if (!request->table)
+		return error_from_errno(ENOMEM, "copy the counts");
+	for (uint32_t rank = 0; rank < request->comm->size; rank++) {
+		struct block_row *row = &request->table[rank];
+
+		row->send_count = call->sent.counts ? call->sent.counts[rank] : 0;
+		row->recv_count = call->received.counts[rank];
+		/* An empty block is nowhere, whatever its offset says. */
+		row->send_offset =
+			row->send_count && call->sent.offsets ? call->sent.offsets[rank] : sent;
+		row->recv_offset = row->recv_count && call->received.offsets
+					   ? call->received.offsets[rank]
+					   : received;
+		sent += call->sent.offsets ? 0 : row->send_count;
+		received += call->received.offsets ? 0 : row->recv_count;
+	}
+	request->operation.table = request->table;
+	return 0;
+}
+
+int request_prepare(struct rail_comm *comm, const struct call *call, struct rail_request **out)
+{
+	struct rail_request *request = comm->spare_requests;
+	bool is_message = call->descriptor.signature.kind >= OP_SEND;
+	struct operation *operation;
+	int r = 0;
+
+	if (request)
+		comm->spare_requests = request->next;
+	else
+		request = calloc(1, sizeof(*request));
+	if (!request)
+		return error_from_errno(ENOMEM, "make a request");
+	request->comm = comm;
+	request->next = NULL;
+	atomic_store_explicit(&request->done, false, memory_order_relaxed);
+	request->announces = request->tallied = false;
+	request->report = call->report;
+	operation = &request->operation;
+	operation->descriptor = call->descriptor;
+	operation->input = call->input;
+	operation->output = call->output;
+	operation->input_bytes = call->input_bytes;
+	operation->table = NULL;
+	operation->small = !is_message && comm->client->claims &&
+			   call->input_bytes <= comm->small_bytes &&
+			   call->output_bytes <= SMALL_OUTPUT_BYTES;
+	/* What is copied through the segment anyway needs no looking up. */
+	if (is_message ? call->input_bytes + call->output_bytes > MESSAGE_EAGER_BYTES
+		       : !operation->small)
+		r = share_buffers(request, call);
+	if (r >= 0 && call->received.counts)
+		r = copy_table(request, call);
+	if (r < 0) {
+		make_spare(request);
+		return r;
+	}
+	comm->references++;
+	*out = request;
+	return 0;
+}
+
+void request_ended(struct member *member, struct operation *operation)
+{
+	struct rail_request *request = CONTAINER_OF(operation, struct rail_request, operation);
+	struct rail_client *client = CONTAINER_OF(member, struct rail_comm, member)->client;
+
+	release_allocations(request);
+	if (request->report && !operation->result)
+		*request->report =
+			(rail_received){ (int)operation->source, operation->received_count };
+	/* Its collector needs the lock that the caller holds, so the request stays this one. */
+	atomic_store(&request->done, true);
+	if (atomic_load(&client->waiters_asleep))
+		client_page_wake(client->page, SLEEPER_WAITER);
+	if (request->announces && client->completion_fd >= 0)
+		eventfd_write(client->completion_fd, 1);
+}
+
+/* With the lock. */
+static int result_of(const struct rail_request *request)
+{
+	if (request->operation.result < 0)
+		*error_slot() = request->comm->member.failure;
+	return request->operation.result;
+}
+
+bool request_is_done(void *context)
+{
+	for (const struct rail_request *request = context; request; request = request->next)
+		if (!atomic_load(&request->done))
+			return false;
+	return true;
+}
+
+int request_collect(struct rail_request *request)
+{
+	int r = 0;
+
+	while (request && request->comm) {
+		struct rail_request *next = request->next;
+
+		comm_lock(request->comm);
+		r = r < 0 ? r : result_of(request);
+		request_retire_and_unlock(request);
+		request = next;
+	}
+	return r;
+}
+
+/* With the lock, which it drops. Most small operations end before that, in the first polls. */
+static int post_and_wait(struct rail_comm *comm, struct rail_request *request)
+{
+	int r;
+
+	wait_enter(comm);
+	r = member_post(&comm->member, &request->operation, error_slot());
+	if (r >= 0)
+		wait_briefly(comm, &request->done);
+	if (r >= 0 && !atomic_load_explicit(&request->done, memory_order_relaxed)) {
+		struct attendance attendance = { .count = 1, .comms = { comm } };
+
+		comm_unlock(comm);
+		attendance_wait(&attendance, request_is_done, request, NEVER);
+		comm_lock(comm);
+	}
+	wait_leave(comm);
+	r = r < 0 ? r : result_of(request);
+	request_retire_and_unlock(request);
+	return r;
+}
+
+int request_submit(struct rail_comm *comm, const struct call *call, rail_request **out)
+{
+	struct rail_request *request = NULL;
+	int r;
+
+	if (group_is_open())
+		return group_add(comm, call, out);
+	r = out ? helper_start(comm->client) : 0;
+	if (r < 0)
+		return r;
+	comm_lock(comm);
+	r = request_prepare(comm, call, &request);
+	if (r < 0) {
+		comm_unlock(comm);
+		return r;
+	}
+	if (!out)
+		return post_and_wait(comm, request);
+	request->announces = true;
+	r = member_post(&comm->member, &request->operation, error_slot());
+	if (r < 0) {
+		request_retire_and_unlock(request);
+		return r;
+	}
+	wait_hand_over(comm);
+	comm_unlock(comm);
+	*out = request;
+	return 0;
+}
+
+static int check(const struct rail_request *request)
+{
+	if (!request)
+		return error_null("request");
+	return request->comm ? comm_check(request->comm) : 0;
+}
+
+static void attend(struct attendance *attendance, const struct rail_request *request)
+{
+	for (; request; request = request->next)
+		if (!atomic_load(&request->done))
+			attendance_add(attendance, request->comm);
+}
+
+static int wait_until(struct rail_request *request, uint64_t deadline_ns)
+{
+	struct attendance attendance = { 0 };
+	int r = check(request);
+	bool done;
+
+	if (r < 0)
+		return r;
+	attend(&attendance, request);
+	done = attendance_wait(&attendance, request_is_done, request, deadline_ns);
+	attendance_end(&attendance);
+	if (!done)
+		return 0;
+	r = request_collect(request);
+	return r < 0 ? r : 1;
+}
+
+int rail_wait(rail_request *request)
+{
+	int r = wait_until(request, NEVER);
+
+	return MIN(r, 0);
+}
+
+int rail_test(rail_request *request)
+{
+	return wait_until(request, 0);
+}
+
+int rail_wait_for(rail_request *request, uint64_t timeout_ns)
+{
+	return wait_until(request, clock_after(clock_now_ns(), timeout_ns));
+}
+
+struct candidates {
+	rail_request **requests;
+	size_t count, found;
+};
+
+static bool any_is_done(void *context)
+{
+	struct candidates *all = context;
+
+	for (all->found = 0; all->found < all->count; all->found++)
+		if (all->requests[all->found] && request_is_done(all->requests[all->found]))
+			return true;
+	return false;
+}
+
+int rail_wait_any(rail_request **requests, size_t count, size_t *index)
+{
+	struct candidates all = { requests, count, 0 };
+	struct attendance attendance = { 0 };
+	struct rail_request *ended;
+	size_t pending = 0;
+
+	if (!requests || !index)
+		return error_null(index ? "requests" : "index");
+	for (size_t i = 0; i < count; i++) {
+		if (requests[i] && check(requests[i]) < 0)
+			return RAIL_ERR_FORKED;
+		pending += requests[i] != NULL;
+	}
+	if (!pending)
+		return error_set(RAIL_ERR_ARGUMENT,
+				 "there is no request to wait for: all are NULL");
+	if (!any_is_done(&all)) {
+		for (size_t i = 0; i < count; i++)
+			attend(&attendance, requests[i]);
+		attendance_wait(&attendance, any_is_done, &all, NEVER);
+		attendance_end(&attendance);
+	}
+	ended = requests[all.found];
+	requests[all.found] = NULL;
+	*index = all.found;
+	return request_collect(ended);
+}

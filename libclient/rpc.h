@@ -1,0 +1,31 @@
+/* Requests to the daemon, from any number of threads. Whoever is waiting reads for all. */
+#pragma once
+
+#include <pthread.h>
+
+#include "base/clock.h"
+#include "base/list.h"
+#include "ipc/control.h"
+
+/* A daemon that takes this long over a request that needs no other node is stopped. */
+#define RPC_PATIENCE_NS (10 * NS_PER_S)
+
+struct rpc {
+	int socket;
+	int lifeline; /* -1 until the attach has been answered */
+	pthread_mutex_t lock;
+	pthread_cond_t answered;
+	struct list calls;
+	uint32_t serial;
+	bool has_reader, closed;
+};
+
+void rpc_init(struct rpc *rpc);
+void rpc_destroy(struct rpc *rpc);
+
+/* Sends `fd` too unless it is negative. On success `fds` holds `fd_count` descriptors; on failure
+ * answer->fault says why, whether the daemon refused or could not be asked. */
+int rpc_call(struct rpc *rpc, struct control_request *request, int fd, uint64_t patience_ns,
+	     struct control_answer *answer, struct control_fds *fds, uint32_t fd_count);
+bool rpc_daemon_is_gone(const struct rpc *rpc);
+int rpc_lost(struct fault *fault);

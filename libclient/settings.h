@@ -1,0 +1,14 @@
+/* A client's settings: its options, then the environment, then the defaults. */
+#pragma once
+
+#include <railyard/rail.h>
+#include <stdbool.h>
+
+struct settings {
+	const char *job;
+	uint32_t weight;
+	bool claims, exact;
+	uint64_t timeout_ns;
+};
+
+int settings_read(struct settings *settings, const rail_attach_options *options);
