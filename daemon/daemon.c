@@ -67,8 +67,7 @@ static void on_engine_event(struct proxies *proxies, const struct engine_event *
 		break;
 	case ENGINE_EVENT_SITE_FAILED:
 		if (site)
-			log_warning("communicator %s of %s failed: %.*s", site->name,
-				    site->members[0].client->holder, FAULT_TEXT_BYTES,
+			log_warning("%s: %.*s", site->members[0].client->holder, FAULT_TEXT_BYTES,
 				    event->fault.text);
 		break;
 	case ENGINE_EVENT_SITE_RELEASED:

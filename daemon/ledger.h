@@ -9,5 +9,5 @@ struct ledger {
 
 	uint64_t strays; /* connections dropped for silence or junk */
 	uint64_t auth_failures;
-	uint64_t joins_refused;
+	uint64_t joins_refused; /* of this node's ranks */
 };

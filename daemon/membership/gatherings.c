@@ -257,6 +257,7 @@ int gatherings_on_join(struct membership *membership, const struct node_card *fr
 		fault_set(&fault, -EEXIST,
 			  "rank %u is claimed twice: pid %u on node %s already holds it", rank,
 			  gathering->seats[rank].pid, node_of(gathering, rank)->name);
+		membership->foreign_claims_refused += from->node != membership->node;
 		refuse_one(membership, from->node, message->ticket, &fault);
 	} else if (!gathering || take_seat(gathering, from, message, now_ns) < 0) {
 		fault_set(&fault, -ENOMEM, "the gathering daemon has no memory");

@@ -82,6 +82,7 @@ struct membership {
 
 	struct list gatherings, tombstones;
 	size_t tombstone_count;
+	uint64_t foreign_claims_refused; /* second claimants of a rank, from other nodes */
 };
 
 void membership_init(struct membership *membership, const struct membership_host *host,

@@ -171,6 +171,8 @@ static json_t *describe_link(const struct link_report *link, const char *node, u
 static json_t *describe_daemon(const struct report *report)
 {
 	const struct ledger *ledger = &report->daemon->ledger;
+	uint64_t refused =
+		ledger->joins_refused + report->daemon->membership.foreign_claims_refused;
 
 	return json_pack("{si so s{so so so so} s{sI sI sI} so so so so so}",
 			 "version", STATUS_VERSION,
@@ -183,7 +185,7 @@ static json_t *describe_daemon(const struct report *report)
 			 "counters",
 				"strays", number(ledger->strays),
 				"auth_failures", number(ledger->auth_failures),
-				"joins_refused", number(ledger->joins_refused),
+				"joins_refused", number(refused),
 			 "clients", report->clients,
 			 "communicators", report->communicators,
 			 "joins", report->joins,
