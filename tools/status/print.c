@@ -109,20 +109,19 @@ static void print_node(json_t *node)
 
 static void print_ledger(json_t *budgets, json_t *counters)
 {
-	struct fault used = { 0 }, counted = { 0 };
-	const char *name;
+	const char *name, *label = "budgets:";
+	struct fault counted = { 0 };
 	json_t *entry;
 
 	json_object_foreach(budgets, name, entry) {
-		fault_append(&used, "%s%s ", *used.text ? ", " : "", name);
 		if (strcmp(name, "memory") == 0)
-			fault_append(&used, "%s/%s", size_of(entry, "used").text,
-				     size_of(entry, "limit").text);
+			line(2, "%-9s %s %s of %s", label, name, size_of(entry, "used").text,
+			     size_of(entry, "limit").text);
 		else
-			fault_append(&used, "%lld/%lld", number_of(entry, "used"),
-				     number_of(entry, "limit"));
+			line(2, "%-9s %s %lld of %lld", label, name, number_of(entry, "used"),
+			     number_of(entry, "limit"));
+		label = "";
 	}
-	line(2, "budgets:  %s", used.text);
 	json_object_foreach(counters, name, entry)
 		fault_append(&counted, "%s%s %lld", *counted.text ? ", " : "", name,
 			     number_of(counters, name));
