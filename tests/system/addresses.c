@@ -103,8 +103,10 @@ static void loopback_id_does_not_travel(struct rank *self)
 	rail_comm *comm;
 
 	rank_share_id(self, 0);
-	if (self->rank == 1)
-		CHECK_ERROR(rank_join_as(self, 1, 2, 1000, &comm), RAIL_ERR_LINK, "127.0.0.1");
+	if (self->rank == 0)
+		return;
+	CHECK(rank_join_as(self, 1, 2, 0, &comm) < 0);
+	CHECK_WORDS(rail_last_error(), "127.0.0.1", "another host");
 }
 
 static const char *refusal_of(const char *listen)

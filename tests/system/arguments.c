@@ -68,14 +68,11 @@ static void refuse_options(rail_comm *comm)
 	CHECK_REFUSED(rail_barrier(comm, &unknown, NULL), NULL);
 }
 
-static void refuse_overruns(const struct rank *self)
+static void refuse_bad_frees(const struct rank *self)
 {
 	void *memory = NULL;
 
 	CHECK_OK(rail_mem_alloc(self->client, 64 * KIB, RAIL_MEM_HOST, &memory));
-	CHECK_REFUSED(rail_allreduce(self->comm, memory, memory, 64 * KIB + 1, RAIL_U8, RAIL_SUM,
-				     NULL, NULL),
-		      "allocation");
 	CHECK_REFUSED(rail_mem_free(self->client, (char *)memory + 8), NULL);
 	CHECK_OK(rail_mem_free(self->client, memory));
 	CHECK_REFUSED(rail_mem_free(self->client, memory), NULL);
@@ -92,8 +89,20 @@ static void operations(struct rank *self)
 		refuse_overflows(self->comm);
 		refuse_messages(self->comm);
 		refuse_options(self->comm);
-		refuse_overruns(self);
+		refuse_bad_frees(self);
 	}
+	check_comm_works(self, self->comm);
+}
+
+/* Taken for private memory, it would be read and written past its end. */
+static void buffer_overruns_its_allocation(struct rank *self)
+{
+	void *memory = NULL;
+
+	CHECK_OK(rail_mem_alloc(self->client, 64 * KIB, RAIL_MEM_HOST, &memory));
+	CHECK_REFUSED(rail_allreduce(self->comm, memory, memory, 64 * KIB + 1, RAIL_U8, RAIL_SUM,
+				     NULL, NULL),
+		      "allocation");
 	check_comm_works(self, self->comm);
 }
 
@@ -130,6 +139,7 @@ static void attaching(struct rank *self)
 	rank_setenv("RAIL_WEIGHT", "heavy");
 	CHECK_REFUSED(rail_attach(NULL, &client), "RAIL_WEIGHT", "heavy");
 	CHECK(!client);
+	rank_setenv("RAIL_WEIGHT", "9");
 
 	/* A name is only text, wherever it is shown. */
 	options = (rail_attach_options){ .size = sizeof(options),
@@ -151,6 +161,7 @@ static void type_sizes(UNUSED struct rank *self)
 
 static const struct scenario scenarios[] = {
 	PAIR_HERE_AND_ACROSS(operations),
+	SCENARIO(buffer_overruns_its_allocation, "0"),
 	SCENARIO(joins, "0", .unjoined = true),
 	SCENARIO(attaching, "0", .unjoined = true),
 	SCENARIO(type_sizes, "0", .unjoined = true),

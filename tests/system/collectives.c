@@ -34,7 +34,7 @@ static struct trial draw(struct sweep *sweep, enum collective kind)
 			       .pool = &sweep->pool };
 
 	if (collective_has_root(kind))
-		trial.root = (int)(hash_of(seed, 5) % (uint64_t)sweep->self->size);
+		trial.root = (int)(hash_of(seed, 5) % (uint64_t)rail_comm_size(sweep->self->comm));
 	if (collective_reduces(kind)) {
 		trial.op =
 			(rail_op)(hash_of(seed, 6) % (type_is_float(trial.type) ? RAIL_AND : OPS));
@@ -223,9 +223,13 @@ static void without_io_uring(struct rank *self)
 	every_size_and_memory(self);
 }
 
-/* Communicators spread over the threads and the rails, so this takes several. */
+/* A communicator across nodes runs on its rail's thread, and one within a node on any. */
 static void with_two_threads(struct rank *self)
 {
+	enum {
+		ACROSS = 24,
+		WITHIN = 4
+	};
 	struct sweep sweep = sweep_new(self);
 	rail_comm *first = self->comm;
 	uint64_t threads = 0, rails = 0;
@@ -234,11 +238,11 @@ static void with_two_threads(struct rank *self)
 	CHECK_EQUAL(status_number(self->node, "node.threads"), 2);
 	CHECK_EQUAL(rail_count, self->job->scenario.node.listen[1] ? 2 : 1);
 	every_size_and_memory(self);
-	for (int i = 1; i <= 20; i++) {
-		self->comm = rank_join(self);
-		run_all_at_once(&sweep, i % 4 ? 100 : 200 * KIB);
+	for (int i = 1; i < ACROSS + WITHIN; i++) {
+		CHECK_OK(rail_comm_split(first, i < ACROSS ? 0 : self->node, 0, NULL, &self->comm));
+		run_all_at_once(&sweep, i % 3 ? 100 : 200 * KIB);
 	}
-	for (int i = 0; i <= 20; i++) {
+	for (int i = 0; i < ACROSS + WITHIN; i++) {
 		threads |=
 			BIT(status_number(self->node, text_of("communicators.%d.thread", i)) & 63);
 		rails |= BIT(status_number(self->node, text_of("communicators.%d.rail", i)) & 63);

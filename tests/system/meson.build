@@ -1,9 +1,6 @@
 # Real daemons and real ranks. One case runs by its name, or by a pattern:
 #   build/tests/system/stalls --list
 #   build/tests/system/stalls 'rank_never_posts/*'
-if not is_variable('librail') or not is_variable('raild')
-  subdir_done()
-endif
 
 system_dependencies = [librail, ipc, cmocka, jansson, threads, cc.find_library('m')]
 system_harness = static_library(
