@@ -58,8 +58,9 @@ test_the_table_and_the_json_file_agree() {
 }
 
 corrupted() {
+	ln -s "$CORRUPTER" corrupter.so # LD_PRELOAD cannot hold a path with a space
 	ASAN_OPTIONS=verify_asan_link_order=0 exits_with 1 railctl run -n 2 -- \
-		env LD_PRELOAD="$CORRUPTER" "$@"
+		env LD_PRELOAD=./corrupter.so "$@"
 }
 
 test_one_wrong_bit_on_one_rank_fails_the_run() {

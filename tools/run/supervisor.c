@@ -257,9 +257,9 @@ static void end_ranks(struct supervisor *self)
 	if (self->blame || self->interruption == SIGINT)
 		attend_while(self, any_rank_runs, GRACE_NS);
 	self->ending_ranks = true;
-	if (!signal_ranks(self, SIGTERM))
+	if (!signal_ranks(self, SIGCONT))
 		return;
-	signal_ranks(self, SIGCONT);
+	signal_ranks(self, SIGTERM);
 	attend_while(self, any_rank_or_descendant_runs, TERM_NS);
 	signal_ranks(self, SIGKILL);
 }
@@ -285,8 +285,9 @@ static void end_daemons(struct supervisor *self)
 
 	reap(self);
 	self->ending_daemons = true;
-	signal_daemons(self, SIGTERM);
+	/* In this order: a late SIGCONT cancels the stop that LeakSanitizer waits for at exit. */
 	signal_daemons(self, SIGCONT);
+	signal_daemons(self, SIGTERM);
 	attend_while(self, any_daemon_runs, DAEMON_EXIT_NS);
 	if (any_daemon_runs(self) && !self->blame) {
 		fault_set(&fault, -ETIMEDOUT, "a daemon ignored SIGTERM and was killed");
