@@ -1,0 +1,355 @@
+/* The simulated nodes and their control plane, and the scheduler that interleaves everything. */
+#include "tests/sim/cluster.h"
+
+#include <inttypes.h>
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include <cmocka.h>
+
+#include "tests/link/random.h"
+#include "tests/sim/ranks.h"
+
+#define CONTROL_DELAY_NS (300 * NS_PER_US)
+#define LONGEST_RUN_NS (4 * SIM_TIMEOUT_NS)
+
+/* An engine's event on its way through the control plane. They keep their order. */
+struct delayed_event {
+	struct list node;
+	uint64_t due_ns;
+	uint32_t from;
+	struct engine_event event;
+};
+
+uint64_t sim_below(struct sim *sim, uint64_t limit)
+{
+	return random_below(&sim->random, limit);
+}
+
+void sim_check(const struct sim *sim, bool holds, const char *format, ...)
+{
+	char text[2 * FAULT_TEXT_BYTES];
+	va_list arguments;
+
+	if (holds)
+		return;
+	va_start(arguments, format);
+	vsnprintf(text, sizeof(text), format, arguments);
+	va_end(arguments);
+	fail_msg("RAIL_TEST_SEED=%" PRIu64 ": %s", sim->seed, text);
+}
+
+void sim_for_seeds(uint64_t count, void (*test)(uint64_t seed))
+{
+	const char *first = getenv("RAIL_TEST_SEED"), *many = getenv("RAIL_TEST_SEEDS");
+	uint64_t seed = first ? strtoull(first, NULL, 10) : 1;
+
+	if (first || many)
+		count = many ? strtoull(many, NULL, 10) : 1;
+	while (count--)
+		test(seed++);
+}
+
+int sim_apply(struct sim *sim, uint32_t node, const struct engine_command *command)
+{
+	if (sim->nodes[node].dead)
+		return -ENOENT;
+	sim->nodes[node].due_ns = 0;
+	return engine_apply(sim->nodes[node].engine, command, sim->now_ns);
+}
+
+static void emit(void *context, const struct engine_event *event)
+{
+	struct sim_node *node = context;
+	struct sim *sim = node->sim;
+	struct delayed_event *delayed;
+
+	sim->live_sites -= event->kind == ENGINE_EVENT_SITE_RELEASED;
+	sim->live_regions -= event->kind == ENGINE_EVENT_REGION_RELEASED;
+	if (event->kind != ENGINE_EVENT_NOTICE && event->kind != ENGINE_EVENT_LINK_WANTED)
+		return;
+	delayed = malloc(sizeof(*delayed));
+	assert_non_null(delayed);
+	delayed->due_ns = sim->now_ns + sim_below(sim, CONTROL_DELAY_NS);
+	delayed->from = (uint32_t)(node - sim->nodes);
+	delayed->event = *event;
+	list_append(&sim->events, &delayed->node);
+}
+
+static void connect_nodes(struct sim *sim, uint32_t a, uint32_t b, uint32_t lost_epoch)
+{
+	uint32_t *epoch = &sim->nodes[MIN(a, b)].epochs[MAX(a, b)];
+	struct engine_command attach = { .kind = ENGINE_ATTACH_LINK, .node = sim_node_id(b) };
+	struct transport_conn *other = NULL;
+
+	if (lost_epoch < *epoch || sim->nodes[a].dead || sim->nodes[b].dead)
+		return;
+	attach.epoch = ++*epoch;
+	if (a == b)
+		memory_net_loop(sim->net, &attach.conn);
+	else
+		memory_net_connect(sim->net, &attach.conn, &other);
+	assert_int_equal(sim_apply(sim, a, &attach), 0);
+	attach.node = sim_node_id(a);
+	attach.conn = other;
+	if (other)
+		assert_int_equal(sim_apply(sim, b, &attach), 0);
+}
+
+static uint64_t deliver_events(struct sim *sim)
+{
+	struct delayed_event *next;
+
+	while ((next = list_first(&sim->events, struct delayed_event, node))) {
+		struct engine_event *event = &next->event;
+		uint32_t to = (uint32_t)(event->node / sim_node_id(0) - 1);
+
+		if (next->due_ns > sim->now_ns)
+			return next->due_ns;
+		list_remove(&next->node);
+		if (event->kind == ENGINE_EVENT_LINK_WANTED)
+			connect_nodes(sim, next->from, to, event->epoch);
+		else
+			sim_apply(sim, to,
+				  &(struct engine_command){ .kind = ENGINE_NOTICE,
+							    .node = sim_node_id(next->from),
+							    .site = event->site,
+							    .memory = event->notice,
+							    .bytes = event->bytes });
+		free(next);
+	}
+	return NEVER;
+}
+
+struct sim *sim_new(uint64_t seed, uint32_t nodes, uint32_t slots)
+{
+	struct sim *sim = calloc(1, sizeof(*sim));
+
+	assert_non_null(sim);
+	sim->seed = sim->random = seed;
+	sim->now_ns = NS_PER_S;
+	sim->tuning = tuning_default(slots);
+	sim->tuning.local_window = 8 * KIB;
+	sim->tuning.network_window = 16 * KIB;
+	sim->tuning.short_bytes = sim->tuning.eager_bytes = 2 * KIB;
+	sim->net = memory_net_new(seed);
+	sim->node_count = nodes;
+	list_init(&sim->events);
+	list_init(&sim->buffers);
+	list_init(&sim->operations);
+	for (uint32_t i = 0; i < nodes; i++) {
+		sim->nodes[i].sim = sim;
+		assert_int_equal(engine_new(&(struct engine_config){ .emit = emit,
+								     .context = &sim->nodes[i] },
+					    &sim->nodes[i].engine),
+				 0);
+	}
+	return sim;
+}
+
+static void add_site(struct sim_comm *comm, const struct topology *topology, uint32_t site,
+		     const struct site_node *nodes)
+{
+	struct site_member members[SITE_MAX_RANKS];
+	struct sim *sim = comm->sim;
+	uint64_t bytes = segment_bytes(topology, site, &sim->tuning);
+	void *segment = mmap(NULL, bytes, PROT_READ | PROT_WRITE,
+			     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+	char name[NAME_BYTES];
+	struct site_spec spec = { .key = comm->id | site,
+				  .name = name,
+				  .ranks = comm->size,
+				  .site_of = topology->site_of,
+				  .nodes = nodes,
+				  .members = members,
+				  .tuning = sim->tuning,
+				  .segment = segment,
+				  .weight = 100,
+				  .job = name };
+
+	assert_true(segment != MAP_FAILED);
+	snprintf(name, sizeof(name), "c%td", comm - sim->comms);
+	comm->segments[site].memory = segment;
+	comm->segments[site].bytes = bytes;
+	segment_format(segment, topology, site, &sim->tuning, name);
+	for (uint32_t local = 0; local < topology_site_size(topology, site); local++) {
+		struct sim_rank *rank = &comm->ranks[topology_rank(topology, site, local)];
+
+		sim_rank_open(rank, topology, site, local, name);
+		members[local] = (struct site_member){ (uintptr_t)rank, &rank->page, 1000 + local };
+	}
+	assert_int_equal(
+		sim_apply(sim, comm->ranks[topology_rank(topology, site, 0)].node,
+			  &(struct engine_command){ .kind = ENGINE_ADD_SITE, .spec = &spec }),
+		0);
+	sim->live_sites++;
+}
+
+struct sim_comm *sim_comm_new(struct sim *sim, uint32_t size, bool in_turn)
+{
+	struct sim_comm *comm = &sim->comms[sim->comm_count++];
+	uint32_t site_of[SIM_MAX_RANKS], numbered[SIM_MAX_NODES][2] = { 0 };
+	struct site_node nodes[SIM_MAX_RANKS];
+	bool two_users = !in_turn && !sim_below(sim, 4);
+	struct topology *topology;
+
+	*comm = (struct sim_comm){ .sim = sim,
+				   .id = (uint64_t)sim->comm_count << 16,
+				   .size = size };
+	comm->ranks = aligned_alloc(CACHE_LINE, size * sizeof(*comm->ranks));
+	assert_non_null(comm->ranks);
+	for (uint32_t rank = 0; rank < size; rank++) {
+		uint32_t node = (uint32_t)(in_turn ? rank % sim->node_count
+						   : sim_below(sim, sim->node_count));
+		uint32_t *number = &numbered[node][two_users ? sim_below(sim, 2) : 0];
+
+		*number = *number ? *number : ++comm->sites;
+		site_of[rank] = *number - 1;
+		nodes[*number - 1].node = sim_node_id(node);
+		snprintf(nodes[*number - 1].name, NAME_BYTES, "n%u", node);
+		comm->ranks[rank] = (struct sim_rank){ .comm = comm, .node = node };
+	}
+	assert_int_equal(topology_new(size, site_of, &topology), 0);
+	for (uint32_t site = 0; site < comm->sites; site++)
+		add_site(comm, topology, site, nodes);
+	topology_free(topology);
+	return comm;
+}
+
+void sim_node_kill(struct sim *sim, uint32_t dead)
+{
+	struct fault fault;
+
+	fault_set(&fault, FAULT_DAEMON_LOST, "the daemon of node n%u is gone", dead);
+	for (uint32_t i = 0; i < sim->comm_count; i++)
+		for (uint32_t rank = 0; rank < sim->comms[i].size; rank++)
+			if (sim->comms[i].ranks[rank].node == dead)
+				sim_rank_stop(&sim->comms[i].ranks[rank]);
+	sim->nodes[dead].dead = true;
+	for (uint32_t node = 0; node < sim->node_count; node++)
+		sim_apply(sim, node,
+			  &(struct engine_command){ .kind = ENGINE_PEER_LOST,
+						    .node = sim_node_id(dead),
+						    .fault = &fault });
+}
+
+static uint64_t step_node(struct sim *sim, struct sim_node *node)
+{
+	if (node->dead)
+		return NEVER;
+	/* An idle engine may poll on, or go to sleep at once. */
+	if (node->due_ns <= sim->now_ns && sim_below(sim, 3) &&
+	    !engine_progress(node->engine, sim->now_ns) && sim_below(sim, 2))
+		node->due_ns = engine_rest(node->engine, sim->now_ns);
+	return node->due_ns;
+}
+
+/* Gives everybody a chance to run, and moves the clock on, but not past `limit_ns`. */
+static void step(struct sim *sim, uint64_t limit_ns)
+{
+	uint64_t next_ns = limit_ns, due_ns;
+
+	if (sim->meddle)
+		sim->meddle(sim);
+	if (memory_net_advance(sim->net, sim->now_ns))
+		for (uint32_t i = 0; i < sim->node_count; i++)
+			sim->nodes[i].due_ns = 0;
+	deliver_events(sim);
+	for (uint32_t i = 0; i < sim->comm_count; i++)
+		for (uint32_t rank = 0; rank < sim->comms[i].size; rank++)
+			sim_rank_step(&sim->comms[i].ranks[rank]);
+	for (uint32_t i = 0; i < sim->node_count; i++) {
+		due_ns = step_node(sim, &sim->nodes[i]);
+		next_ns = MIN(next_ns, due_ns);
+	}
+	for (uint32_t i = 0; i < sim->comm_count; i++) {
+		for (uint32_t rank = 0; rank < sim->comms[i].size; rank++) {
+			due_ns = sim_rank_due(&sim->comms[i].ranks[rank]);
+			next_ns = MIN(next_ns, due_ns);
+		}
+	}
+	due_ns = list_empty(&sim->events)
+			 ? NEVER
+			 : list_first(&sim->events, struct delayed_event, node)->due_ns;
+	next_ns = MIN(next_ns, MIN(due_ns, memory_net_deadline(sim->net)));
+	due_ns = sim->now_ns + 1 + sim_below(sim, 20 * NS_PER_US);
+	sim->now_ns = MAX(next_ns, due_ns);
+}
+
+void sim_run(struct sim *sim)
+{
+	uint64_t limit_ns = sim->now_ns + LONGEST_RUN_NS;
+
+	while (sim->pending) {
+		sim_check(sim, sim->now_ns < limit_ns, "%u operations never ended", sim->pending);
+		step(sim, MIN(limit_ns, sim->now_ns + NS_PER_MS));
+	}
+}
+
+void sim_run_for(struct sim *sim, uint64_t duration_ns)
+{
+	for (uint64_t limit_ns = sim->now_ns + duration_ns; sim->now_ns < limit_ns;)
+		step(sim, limit_ns);
+}
+
+void sim_run_steps(struct sim *sim, uint64_t steps)
+{
+	while (steps--)
+		step(sim, sim->now_ns + 100 * NS_PER_US);
+}
+
+uint64_t sim_bytes_resent(struct sim *sim)
+{
+	uint64_t bytes = 0;
+
+	for (uint32_t node = 0; node < sim->node_count; node++) {
+		struct engine_report report = { 0 };
+
+		sim_apply(sim, node,
+			  &(struct engine_command){ .kind = ENGINE_REPORT, .report = &report });
+		for (size_t i = 0; i < report.link_count; i++)
+			bytes += report.links[i].bytes_resent;
+		free(report.sites);
+		free(report.links);
+	}
+	return bytes;
+}
+
+static void leave_all(struct sim *sim)
+{
+	bool any_dead = false;
+
+	sim->meddle = NULL;
+	memory_net_stall(sim->net, false);
+	sim_run_for(sim, NS_PER_S);
+	for (uint32_t i = 0; i < sim->comm_count; i++)
+		for (uint32_t rank = 0; rank < sim->comms[i].size; rank++)
+			sim_rank_exit(&sim->comms[i].ranks[rank], true);
+	sim_run_for(sim, NS_PER_S);
+	for (uint32_t node = 0; node < sim->node_count; node++)
+		any_dead |= sim->nodes[node].dead;
+	sim_check(sim, any_dead || (!sim->live_sites && !sim->live_regions),
+		  "%u sites and %u regions were not given back", sim->live_sites,
+		  sim->live_regions);
+}
+
+void sim_free(struct sim *sim)
+{
+	leave_all(sim);
+	memory_net_free(sim->net);
+	for (uint32_t node = 0; node < sim->node_count; node++)
+		engine_free(sim->nodes[node].engine);
+	sim_ranks_free(sim);
+	for (uint32_t i = 0; i < sim->comm_count; i++) {
+		for (uint32_t site = 0; site < sim->comms[i].sites; site++)
+			munmap(sim->comms[i].segments[site].memory,
+			       sim->comms[i].segments[site].bytes);
+		free(sim->comms[i].ranks);
+	}
+	list_for_each_safe(event, &sim->events, struct delayed_event, node)
+		free(event);
+	free(sim);
+}
