@@ -111,3 +111,11 @@ static inline bool member_is_idle(const struct member *member)
 {
 	return list_empty(&member->collectives) && list_empty(&member->messages);
 }
+
+/* Says that this member's going will be no death, unless it has operations pending. */
+static inline bool member_leave_if_idle(struct member *member)
+{
+	if (member_is_idle(member))
+		atomic_store(&member->area->leaving, 1);
+	return member_is_idle(member);
+}

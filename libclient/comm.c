@@ -149,9 +149,7 @@ bool comm_mark_leaving_if_idle(struct rail_comm *comm)
 	bool idle;
 
 	comm_lock(comm);
-	idle = member_is_idle(&comm->member);
-	if (idle)
-		atomic_store(&comm->member.area->leaving, 1);
+	idle = member_leave_if_idle(&comm->member);
 	comm_unlock(comm);
 	return idle;
 }

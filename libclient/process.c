@@ -4,6 +4,8 @@
 
 #include "libclient/comm.h"
 
+#define EXIT_PATIENCE_NS (50 * NS_PER_MS)
+
 uint32_t process_generation;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -41,16 +43,28 @@ static void in_child(void)
 	pthread_mutex_unlock(&lock);
 }
 
+/* exit() may come from a signal handler that interrupted the holder, so never wait for long. */
+static bool lock_soon(pthread_mutex_t *mutex)
+{
+	struct timespec deadline = clock_timespec(clock_now_ns() + EXIT_PATIENCE_NS);
+
+	return pthread_mutex_clocklock(mutex, CLOCK_MONOTONIC, &deadline) == 0;
+}
+
 /* A rank that exits with success and nothing pending has left, as if by rail_comm_destroy(). */
 static void at_exit(int status, UNUSED void *context)
 {
-	pthread_mutex_lock(&lock);
+	if (status || !lock_soon(&lock))
+		return;
 	list_for_each(client, &clients, struct rail_client, in_process) {
-		if (status || client->generation != process_generation)
+		if (client->generation != process_generation || !lock_soon(&client->lock))
 			continue;
-		pthread_mutex_lock(&client->lock);
-		list_for_each(comm, &client->comms, struct rail_comm, in_client)
-			comm_mark_leaving_if_idle(comm);
+		list_for_each(comm, &client->comms, struct rail_comm, in_client) {
+			if (!lock_soon(&comm->lock))
+				continue;
+			member_leave_if_idle(&comm->member);
+			comm_unlock(comm);
+		}
 		pthread_mutex_unlock(&client->lock);
 	}
 	pthread_mutex_unlock(&lock);

@@ -97,7 +97,7 @@ static bool progress_sites(struct engine *engine)
 	bool moved = false;
 
 	list_for_each_safe(hosted, &engine->hot, struct hosted, in_hot) {
-		if (engine->now_ns - hosted->active_ns > COOL_AFTER_NS)
+		if (engine->now_ns > clock_after(hosted->active_ns, COOL_AFTER_NS))
 			moved |= hosted_cool(hosted);
 		else
 			moved |= hosted_progress(hosted);

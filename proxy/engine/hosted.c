@@ -1,6 +1,7 @@
 /* A site's life in the daemon, from the join to its release, and its turn in each round. */
 #include <stdlib.h>
 
+#include "base/clock.h"
 #include "ipc/client_page.h"
 #include "proxy/engine/state.h"
 
@@ -278,7 +279,7 @@ bool hosted_progress(struct hosted *hosted)
 	}
 	regions_release_unused(hosted);
 	moved |= hosted->hungry;
-	if (moved)
+	if (moved || hosted->active_ns == NEVER)
 		hosted->active_ns = hosted->engine->now_ns;
 	return moved;
 }
@@ -300,7 +301,8 @@ bool hosted_release_if_over(struct hosted *hosted)
 
 void hosted_heat(struct hosted *hosted)
 {
-	hosted->active_ns = hosted->engine->now_ns;
+	/* The engine's time may date from before a sleep, so the next round sets this. */
+	hosted->active_ns = NEVER;
 	if (list_linked(&hosted->in_hot))
 		return;
 	list_append(&hosted->engine->hot, &hosted->in_hot);
