@@ -37,6 +37,20 @@ static struct ref combine(struct builder *b, struct operand lower, struct operan
 	return builder_fold(b, PHASE_NETWORK, bytes, to);
 }
 
+/* A player's part with its mate's. Its own inputs have not left the site, so stay unrounded. */
+static struct ref fold_in(struct builder *b, struct route mate, uint64_t bytes)
+{
+	struct operand theirs = { .data = builder_receive(b, mate, bytes, NOWHERE),
+				  .weight = topology_site_size(b->topology, mate.peer) };
+
+	builder_wait(b, STEP_WAIT);
+	if (!bytes)
+		return theirs.data;
+	builder_push_members(b, 0, bytes);
+	builder_push(b, theirs);
+	return builder_fold(b, PHASE_NETWORK, bytes, NOWHERE);
+}
+
 /* Reduces the first `bytes` of every input to `to`, and returns where the result can be read. */
 static struct ref reduce_everywhere(struct builder *b, uint64_t bytes, struct destination to)
 {
@@ -45,20 +59,14 @@ static struct ref reduce_everywhere(struct builder *b, uint64_t bytes, struct de
 	bool paired = b->site < 2 * players.extra;
 	uint32_t player = paired ? b->site / 2 : b->site - players.extra;
 	struct route mate = { .peer = b->site ^ 1, .tag = TAG_FOLD_IN };
-	struct operand mine = { .data = builder_site_partial(b, 0, bytes), .weight = b->members };
+	struct operand mine = { 0 };
 
 	if (paired && b->site % 2) {
-		builder_send(b, mate, mine.data, bytes);
+		builder_send(b, mate, builder_site_partial(b, 0, bytes), bytes);
 		mate.tag = TAG_RESULT;
 		return builder_receive(b, mate, bytes, to);
 	}
-	if (paired) {
-		struct operand theirs = { .data = builder_receive(b, mate, bytes, NOWHERE),
-					  .weight = topology_site_size(b->topology, mate.peer) };
-
-		builder_wait(b, STEP_WAIT);
-		mine.data = combine(b, mine, theirs, bytes, NOWHERE);
-	}
+	mine.data = paired ? fold_in(b, mate, bytes) : builder_site_partial(b, 0, bytes);
 	for (uint32_t span = 1, hop = 0; span < count; span *= 2, hop++) {
 		struct route partner = { .peer = first_site(players, player ^ span), .tag = hop };
 		struct destination result = span * 2 == count ? to : NOWHERE;
