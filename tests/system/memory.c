@@ -85,6 +85,8 @@ static void freeing_makes_idle_peers_unmap(struct rank *self)
 	}
 	if (self->rank == 0) {
 		CHECK_THAT(self->job->notes[0], "the peer never mapped the allocation");
+		/* Until the peer has nothing left to tidy of its own accord. */
+		sleep_ms(500);
 		peer_before = process_memfd_bytes(peer);
 		daemon_before = process_memfd_bytes(daemon);
 		buffer_free(&buffer);

@@ -274,9 +274,13 @@ static void eager_sends_need_no_receive(struct rank *self)
 
 		check_context("burst %zu", i);
 		for (uint64_t n = 0; self->rank == 0 && n < messages; n++) {
+			rail_request *request;
+
 			pattern_fill(buffer.data, bytes, n);
 			CHECK_OK(rail_send(self->comm, buffer.data, bytes, RAIL_U8, 1, 0, NULL,
-					   NULL));
+					   &request));
+			CHECK_THAT(rail_wait_for(request, PROMPT_MS * NS_PER_MS) == 1,
+				   "send %zu did not complete", (size_t)n);
 		}
 		if (bursts[i / 2].promised)
 			rank_sync(self);
