@@ -24,6 +24,16 @@ static inline void spin_reset(struct spin *spin)
 /* Call after finding none. Passes a moment and returns true, or false when it is time to sleep. */
 bool spin_wait(struct spin *spin, uint64_t now_ns);
 
+/* Starts to take a cache line from other cores, ahead of a write. */
+static inline void cpu_prefetch_to_write(const void *address)
+{
+#if defined(__x86_64__)
+	__asm__ volatile("prefetchw %0" : : "m"(*(const char *)address));
+#else
+	__builtin_prefetch(address, 1);
+#endif
+}
+
 static inline void cpu_relax(void)
 {
 #if defined(__x86_64__)

@@ -83,9 +83,8 @@ static bool is_stale(const struct collective *collective, const struct site *sit
 
 struct reading {
 	struct plan_request request;
-	struct signature odd_signature;
-	uint32_t odd_member; /* the first that disagrees with member 0, if not zero */
 	uint64_t inlined;
+	uint32_t odd_member; /* the first that disagrees with member 0, if not zero */
 	bool supported;
 };
 
@@ -121,7 +120,6 @@ static void read_entry(struct collective *collective, const struct site *site, u
 	} else if (!reading->odd_member &&
 		   !signature_equal(&descriptor.signature, &reading->request.signature)) {
 		reading->odd_member = member;
-		reading->odd_signature = descriptor.signature;
 	}
 }
 
@@ -188,8 +186,8 @@ static int find_plan(struct collective *collective, const struct site *site,
 	return r;
 }
 
-bool collective_open(struct collective *collective, struct site *site, const void *input,
-		     void *output)
+static bool open_posted(struct collective *collective, struct site *site, const void *input,
+			void *output)
 {
 	struct reading reading = { .supported = true };
 	const struct signature *signature = &reading.request.signature;
@@ -197,8 +195,6 @@ bool collective_open(struct collective *collective, struct site *site, const voi
 	struct count_conflict conflict;
 	int r = -EINVAL;
 
-	if (!all_posted(collective, site))
-		return false;
 	for (uint32_t member = 0; member < site->member_count; member++)
 		read_entry(collective, site, member, &reading);
 	reading.request.all_small = reading.inlined == site->everyone;
@@ -208,9 +204,10 @@ bool collective_open(struct collective *collective, struct site *site, const voi
 		return false;
 
 	if (reading.odd_member)
-		collective_fail_mismatch(site, sequence, signature, site_rank(site, 0),
-					 &reading.odd_signature,
-					 site_rank(site, reading.odd_member));
+		collective_fail_mismatch(
+			site, sequence, signature, site_rank(site, 0),
+			&site_ring_entry(site, reading.odd_member, sequence)->descriptor.signature,
+			site_rank(site, reading.odd_member));
 	else if (r == FAULT_MISMATCH)
 		collective_fail_counts(site, sequence, signature, &conflict);
 	else if (r == -ENOMEM)
@@ -233,6 +230,12 @@ bool collective_open(struct collective *collective, struct site *site, const voi
 		  &site_ring_entry(site, 0, sequence)->board, (uint32_t)sequence, site->scratch,
 		  site->everyone, site->self == SITE_DAEMON ? 0 : BIT(site->self));
 	return true;
+}
+
+bool collective_open(struct collective *collective, struct site *site, const void *input,
+		     void *output)
+{
+	return all_posted(collective, site) && open_posted(collective, site, input, output);
 }
 
 void collective_serve_self(struct collective *collective, struct site *site)

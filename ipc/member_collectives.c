@@ -1,4 +1,5 @@
 /* A member's collectives: into the ring in order, and run one at a time. */
+#include "base/spin.h"
 #include "ipc/member_internal.h"
 
 /* An entry can be written over once every member has finished with its last occupant. */
@@ -39,6 +40,16 @@ static bool others_posted(const struct site *site, uint64_t sequence)
 	return true;
 }
 
+/* The other members last read these lines, and the next operation is likely to be like this one. */
+static void prepare_next_entry(const struct site *site, const struct operation *operation)
+{
+	const struct ring_entry *next = site_ring_entry(site, site->self, operation->sequence + 1);
+	const char *end = next->payload + (operation->small ? operation->input_bytes : 0);
+
+	for (const char *line = (const char *)&next->descriptor; line < end; line += CACHE_LINE)
+		cpu_prefetch_to_write(line);
+}
+
 static void publish(struct member *member, const struct operation *operation)
 {
 	struct site *site = &member->site;
@@ -62,6 +73,7 @@ static void publish(struct member *member, const struct operation *operation)
 		site_ring_daemon(site);
 	if (atomic_load(&site->header->armed) && others_posted(site, sequence))
 		site_wake(site, site->everyone & ~BIT(site->self));
+	prepare_next_entry(site, operation);
 }
 
 static bool publish_backlog(struct member *member)
@@ -96,6 +108,9 @@ static void end_head(struct member *member, struct operation *operation)
 	struct site *site = &member->site;
 
 	member->inline_pending &= !operation->small;
+	/* Every member published this one inline, so each had done the one before. */
+	if (member->head.self_served)
+		member->all_done = MAX(member->all_done, operation->sequence - 1);
 	collective_seek(&member->head, operation->sequence + 1);
 	atomic_store(&member->area->collectives_done, operation->sequence);
 	/* Only a member that is a whole ring ahead can be waiting for this. */

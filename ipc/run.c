@@ -28,13 +28,15 @@ void run_marks_reset(struct run_marks *marks)
 void run_begin(struct run *run, const struct plan *plan, struct run_board *board, uint32_t ticket,
 	       char *scratch, uint64_t members, uint64_t mine)
 {
-	*run = (struct run){ .plan = plan,
-			     .board = board,
-			     .ticket = ticket,
-			     .scratch = scratch,
-			     .owed = { mine & plan->loaders, mine & plan->storers },
-			     .members = members,
-			     .parties = run->parties };
+	run->plan = plan;
+	run->board = board;
+	run->ticket = ticket;
+	run->scratch = scratch;
+	run->owed[0] = mine & plan->loaders;
+	run->owed[1] = mine & plan->storers;
+	run->members = members;
+	run->bound = run->unclaimable = false;
+	memset(run->through, 0, sizeof(run->through));
 }
 
 static struct claimed_phase *board_phase(const struct run *run, enum phase phase)

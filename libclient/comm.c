@@ -51,10 +51,8 @@ static int map_pages(struct rail_comm *comm)
 
 		if (r == -ESRCH)
 			continue;
-		if (r < 0) {
-			*error_slot() = answer.fault;
-			return r;
-		}
+		if (r < 0)
+			return error_from(&answer.fault);
 		r = map_shared(fds.fds[0], sizeof(struct client_page), 0,
 			       (void **)&comm->pages[member]);
 		if (r < 0)

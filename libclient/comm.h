@@ -20,7 +20,8 @@ struct rail_comm {
 
 	pthread_mutex_t lock; /* for all that follows */
 	struct member member;
-	bool closed; /* destroyed: only uncollected requests keep it */
+	bool closed;	  /* destroyed: only uncollected requests keep it */
+	bool shares_core; /* as its last waiter found */
 	uint32_t references;
 	uint32_t pollers, sleepers; /* threads that are waiting on it */
 	struct rail_request *spare_requests;

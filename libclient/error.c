@@ -29,10 +29,16 @@ struct fault *error_slot(void)
 	return &latest;
 }
 
-int error_from_errno(int number, const char *doing)
+int error_from(const struct fault *fault)
 {
-	return error_set(-number, "cannot %s: %s%s", doing, strerrordesc_np(number),
-			 number == EMFILE ? "; raise the limit with ulimit -n" : "");
+	*error_slot() = *fault;
+	return fault->code;
+}
+
+void error_describe_errno(int number, const char *doing)
+{
+	error_set(-number, "cannot %s: %s%s", doing, strerrordesc_np(number),
+		  number == EMFILE ? "; raise the limit with ulimit -n" : "");
 }
 
 int error_null(const char *argument)

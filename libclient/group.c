@@ -9,9 +9,13 @@ static _Thread_local struct group {
 	struct fault refusal;
 } group;
 
+/* Thread-local storage is slow to reach from a shared library; most programs never need to. */
+static _Atomic bool ever_opened;
+
 bool group_is_open(void)
 {
-	return group.depth && group.generation == process_generation;
+	return atomic_load_explicit(&ever_opened, memory_order_relaxed) && group.depth &&
+	       group.generation == process_generation;
 }
 
 int group_note(int result)
@@ -42,6 +46,8 @@ int group_add(struct rail_comm *comm, const struct call *call, rail_request **ou
 int rail_group_begin(void)
 {
 	if (!group_is_open()) {
+		if (!ever_opened)
+			ever_opened = true;
 		group.generation = process_generation;
 		group.depth = 0;
 		group.first = NULL;
@@ -115,10 +121,8 @@ int rail_group_end(rail_request **out)
 			*out = &finished_request;
 		return 0;
 	}
-	if (group.refusal.code) {
-		*error_slot() = group.refusal;
-		r = group.refusal.code;
-	}
+	if (group.refusal.code)
+		r = error_from(&group.refusal);
 	for (struct rail_request *request = first; request && r >= 0; request = request->next)
 		r = request->tallied ? 0 : check_comm(request);
 	if (r < 0) {

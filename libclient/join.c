@@ -71,7 +71,7 @@ static int join(struct rail_client *client, struct control_request *request,
 	r = rpc_call(&client->rpc, request, -1, clock_after(timeout_ns, JOIN_GRACE_NS), &answer,
 		     &fds, 1);
 	if (r < 0)
-		*error_slot() = answer.fault;
+		error_from(&answer.fault);
 	else
 		r = comm_open(comm, client, &answer.object, fds.fds[0], timeout_ns,
 			      client->exact || options->flags & RAIL_EXACT);

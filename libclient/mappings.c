@@ -29,10 +29,8 @@ int mappings_expose(struct rail_comm *comm, const struct allocation *allocation)
 					    .object = { .site = comm->site_key,
 							.local = comm->member.site.self,
 							.handle = allocation->handle } };
-	if (rpc_call(&comm->client->rpc, &request, -1, RPC_PATIENCE_NS, &answer, NULL, 0) < 0) {
-		*error_slot() = answer.fault;
-		return answer.fault.code;
-	}
+	if (rpc_call(&comm->client->rpc, &request, -1, RPC_PATIENCE_NS, &answer, NULL, 0) < 0)
+		return error_from(&answer.fault);
 	if (map_put(&comm->exposed, handle_index(allocation->handle), handle) < 0)
 		return error_from_errno(ENOMEM, "share memory");
 	return 0;

@@ -91,8 +91,7 @@ static int create(struct rail_client *client, struct allocation *allocation)
 	r = rpc_call(&client->rpc, &request, fd, RPC_PATIENCE_NS, &answer, NULL, 0);
 	if (r < 0) {
 		close(fd);
-		*error_slot() = answer.fault;
-		return r;
+		return error_from(&answer.fault);
 	}
 	allocation->handle = answer.object.handle;
 	r = map_shared(fd, allocation->bytes, MAP_POPULATE, (void **)&allocation->base);
@@ -140,11 +139,11 @@ static int forget(struct rail_client *client, void *memory, struct allocation **
 				 "%p did not come from this client's rail_mem_alloc(), or has been "
 				 "freed already",
 				 memory);
-	*out = all[after - 1];
-	if (atomic_load(&(*out)->users))
+	if (atomic_load(&all[after - 1]->users))
 		return error_set(-EBUSY,
 				 "a pending operation uses the memory at %p; wait for it first",
 				 memory);
+	*out = all[after - 1];
 	memmove(all + after - 1, all + after,
 		(client->allocation_count-- - after) * sizeof(void *));
 	return 0;
@@ -160,7 +159,7 @@ int rail_mem_free(rail_client *client, void *memory)
 	pthread_mutex_lock(&client->memory_lock);
 	r = forget(client, memory, &allocation);
 	pthread_mutex_unlock(&client->memory_lock);
-	if (r >= 0)
+	if (allocation)
 		unregister(client, allocation);
 	return r;
 }

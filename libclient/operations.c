@@ -12,7 +12,7 @@ struct arguments {
 	rail_op op;
 	int root, peer;
 	uint64_t tag;
-	struct blocks sent, received;
+	const struct block_sides *blocks;
 };
 
 /* The bytes of a buffer that an operation touches lie between these offsets. */
@@ -117,12 +117,14 @@ static bool is_in_place(const struct rail_comm *comm, const struct arguments *ar
 	case OP_GATHER:
 		return send == recv + own;
 	case OP_ALLGATHERV:
-		return send == recv + offset_of_block(args->received, comm->member.rank) * size;
+		return send ==
+		       recv + offset_of_block(args->blocks->received, comm->member.rank) * size;
 	case OP_REDUCE_SCATTER:
 	case OP_SCATTER:
 		return recv == send + own;
 	case OP_ALLTOALLV:
-		return send == recv && same_blocks(comm, args->sent, args->received);
+		return send == recv &&
+		       same_blocks(comm, args->blocks->sent, args->blocks->received);
 	default:
 		return send == recv;
 	}
@@ -137,13 +139,13 @@ static int measure(const struct rail_comm *comm, const struct arguments *args, s
 
 	*input = (struct span){ 0, blocks.input * args->count * size };
 	*output = (struct span){ 0, blocks.output * args->count * size };
-	if (!operation_has_table(args->kind))
+	if (!args->blocks)
 		return 0;
-	if (span_of_blocks(comm, args, args->received, output) < 0)
+	if (span_of_blocks(comm, args, args->blocks->received, output) < 0)
 		return RAIL_ERR_ARGUMENT;
 	if (args->kind == OP_ALLTOALLV)
-		return span_of_blocks(comm, args, args->sent, input);
-	input->end = args->received.counts[comm->member.rank] * size;
+		return span_of_blocks(comm, args, args->blocks->sent, input);
+	input->end = args->blocks->received.counts[comm->member.rank] * size;
 	return 0;
 }
 
@@ -178,10 +180,15 @@ static int describe(const struct rail_comm *comm, const struct arguments *args,
 		    const rail_options *options, struct call *call)
 {
 	struct descriptor *descriptor = &call->descriptor;
+	struct fault fault;
 	int r = comm_check(comm);
 
 	if (r < 0)
 		return r;
+	call->blocks = args->blocks;
+	call->report = NULL;
+	call->input_is_overwritten = false;
+	*descriptor = (struct descriptor){ .tag = args->tag, .peer = args->peer };
 	descriptor->signature = (struct signature){
 		.count = args->count,
 		.root = (uint32_t)args->root,
@@ -189,11 +196,9 @@ static int describe(const struct rail_comm *comm, const struct arguments *args,
 		.type = (uint8_t)MIN((unsigned)args->type, ELEMENT_TYPES),
 		.op = (uint8_t)MIN((unsigned)args->op, REDUCTIONS),
 	};
-	descriptor->peer = args->peer;
-	descriptor->tag = args->tag;
-	r = signature_check(&descriptor->signature, comm->size, error_slot());
-	if (r >= 0)
-		r = check_peer(comm, args);
+	if (signature_check(&descriptor->signature, comm->size, &fault) < 0)
+		return error_from(&fault);
+	r = check_peer(comm, args);
 	if (r >= 0)
 		r = read_options(comm, args, options, call);
 	return r < 0 ? r : read_buffers(comm, args, call);
@@ -202,7 +207,7 @@ static int describe(const struct rail_comm *comm, const struct arguments *args,
 static int submit(rail_comm *comm, const struct arguments *args, const rail_options *options,
 		  rail_request **request)
 {
-	struct call call = { .sent = args->sent, .received = args->received };
+	struct call call;
 	int r = describe(comm, args, options, &call);
 
 	if (r >= 0)
@@ -277,7 +282,9 @@ int rail_allgatherv(rail_comm *comm, const void *send, void *recv, const uint64_
 		    const uint64_t *offsets, rail_type type, const rail_options *options,
 		    rail_request **request)
 {
-	return SUBMIT(OP_ALLGATHERV, send, recv, .type = type, .received = { counts, offsets });
+	struct block_sides blocks = { .received = { counts, offsets } };
+
+	return SUBMIT(OP_ALLGATHERV, send, recv, .type = type, .blocks = &blocks);
 }
 
 int rail_alltoallv(rail_comm *comm, const void *send, const uint64_t *send_counts,
@@ -285,8 +292,10 @@ int rail_alltoallv(rail_comm *comm, const void *send, const uint64_t *send_count
 		   const uint64_t *recv_offsets, rail_type type, const rail_options *options,
 		   rail_request **request)
 {
-	return SUBMIT(OP_ALLTOALLV, send, recv, .type = type, .sent = { send_counts, send_offsets },
-		      .received = { recv_counts, recv_offsets });
+	struct block_sides blocks = { { send_counts, send_offsets },
+				      { recv_counts, recv_offsets } };
+
+	return SUBMIT(OP_ALLTOALLV, send, recv, .type = type, .blocks = &blocks);
 }
 
 int rail_barrier(rail_comm *comm, const rail_options *options, rail_request **request)

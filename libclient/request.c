@@ -68,7 +68,17 @@ static int share_buffers(struct rail_request *request, const struct call *call)
 				    &request->allocations[1], &descriptor->output);
 }
 
-static int copy_table(struct rail_request *request, const struct call *call)
+/* An empty block is nowhere, whatever its offset says. */
+static uint64_t place_block(struct blocks blocks, uint32_t rank, uint64_t *packed, uint64_t *offset)
+{
+	uint64_t count = blocks.counts ? blocks.counts[rank] : 0;
+
+	*offset = !count ? 0 : blocks.offsets ? blocks.offsets[rank] : *packed;
+	*packed += count;
+	return count;
+}
+
+static int copy_table(struct rail_request *request, const struct block_sides *blocks)
 {
 	uint64_t sent = 0, received = 0;
 
@@ -79,16 +89,8 @@ static int copy_table(struct rail_request *request, const struct call *call)
 	for (uint32_t rank = 0; rank < request->comm->size; rank++) {
 		struct block_row *row = &request->table[rank];
 
-		row->send_count = call->sent.counts ? call->sent.counts[rank] : 0;
-		row->recv_count = call->received.counts[rank];
-		/* An empty block is nowhere, whatever its offset says. */
-		row->send_offset =
-			row->send_count && call->sent.offsets ? call->sent.offsets[rank] : sent;
-		row->recv_offset = row->recv_count && call->received.offsets
-					   ? call->received.offsets[rank]
-					   : received;
-		sent += call->sent.offsets ? 0 : row->send_count;
-		received += call->received.offsets ? 0 : row->recv_count;
+		row->send_count = place_block(blocks->sent, rank, &sent, &row->send_offset);
+		row->recv_count = place_block(blocks->received, rank, &received, &row->recv_offset);
 	}
 	request->operation.table = request->table;
 	return 0;
@@ -125,8 +127,8 @@ int request_prepare(struct rail_comm *comm, const struct call *call, struct rail
 	if (is_message ? call->input_bytes + call->output_bytes > MESSAGE_EAGER_BYTES
 		       : !operation->small)
 		r = share_buffers(request, call);
-	if (r >= 0 && call->received.counts)
-		r = copy_table(request, call);
+	if (r >= 0 && call->blocks)
+		r = copy_table(request, call->blocks);
 	if (r < 0) {
 		make_spare(request);
 		return r;
@@ -156,9 +158,7 @@ void request_ended(struct member *member, struct operation *operation)
 /* With the lock. */
 static int result_of(const struct rail_request *request)
 {
-	if (request->operation.result < 0)
-		*error_slot() = request->comm->member.failure;
-	return request->operation.result;
+	return request->operation.result < 0 ? error_from(&request->comm->member.failure) : 0;
 }
 
 bool request_is_done(void *context)
@@ -184,13 +184,22 @@ int request_collect(struct rail_request *request)
 	return r;
 }
 
+static int post(struct rail_request *request)
+{
+	struct fault fault;
+
+	return member_post(&request->comm->member, &request->operation, &fault) < 0
+		       ? error_from(&fault)
+		       : 0;
+}
+
 /* With the lock, which it drops. Most small operations end before that, in the first polls. */
 static int post_and_wait(struct rail_comm *comm, struct rail_request *request)
 {
 	int r;
 
 	wait_enter(comm);
-	r = member_post(&comm->member, &request->operation, error_slot());
+	r = post(request);
 	if (r >= 0)
 		wait_briefly(comm, &request->done);
 	if (r >= 0 && !atomic_load_explicit(&request->done, memory_order_relaxed)) {
@@ -225,7 +234,7 @@ int request_submit(struct rail_comm *comm, const struct call *call, rail_request
 	if (!out)
 		return post_and_wait(comm, request);
 	request->announces = true;
-	r = member_post(&comm->member, &request->operation, error_slot());
+	r = post(request);
 	if (r < 0) {
 		request_retire_and_unlock(request);
 		return r;

@@ -8,6 +8,10 @@ struct blocks {
 	const uint64_t *counts, *offsets;
 };
 
+struct block_sides {
+	struct blocks sent, received;
+};
+
 /* A call whose arguments have been checked. */
 struct call {
 	struct descriptor descriptor; /* but for the buffers */
@@ -15,7 +19,7 @@ struct call {
 	void *output;
 	uint64_t input_bytes, output_bytes; /* how far the buffers reach */
 	bool input_is_overwritten;	    /* by other data than it holds */
-	struct blocks sent, received;
+	const struct block_sides *blocks;   /* for an operation with a table */
 	rail_received *report;
 };
 

@@ -58,7 +58,7 @@ void wait_leave(struct rail_comm *comm)
 void wait_briefly(struct rail_comm *comm, const _Atomic bool *done)
 {
 	/* Whoever is awaited may need this very core. */
-	int polls = spin.shares_core ? 2 : BRIEF_POLLS;
+	int polls = comm->shares_core ? 1 : BRIEF_POLLS;
 
 	while (polls-- && !atomic_load_explicit(done, memory_order_relaxed))
 		if (!member_progress(&comm->member, comm->client->claims))
@@ -116,6 +116,7 @@ static bool poll_comm(struct rail_comm *comm, uint64_t now_ns, uint64_t *deadlin
 	uint64_t next_ns = wait_watch(comm, now_ns);
 
 	*deadline_ns = MIN(*deadline_ns, next_ns);
+	comm->shares_core = spin.shares_core;
 	return moved;
 }
 

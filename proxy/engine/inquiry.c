@@ -35,15 +35,14 @@ static void weigh_message(struct hosted *hosted, uint32_t from, const struct ans
 	const struct peer_site *peer = &hosted->peers[from];
 	struct inquiry *inquiry = &hosted->inquiry;
 	int partner = inquiry->descriptor.peer;
+	bool remote = from != hosted->site.index;
+	bool has_partner = partner != ANY_SOURCE && topology->site_of[partner] == from;
+	bool in_transit = remote && (answer->envelopes_sent > peer->envelopes_received ||
+				     answer->envelopes_received < peer->envelopes_asked);
 
-	if (from != hosted->site.index && (answer->envelopes_sent > peer->envelopes_received ||
-					   answer->envelopes_received < peer->envelopes_asked))
-		inquiry->awaited_site = from;
-	else if (partner == ANY_SOURCE || topology->site_of[partner] != from)
-		return;
-	else if (inquiry_message_state(hosted) == MESSAGE_POSTED)
+	if (has_partner && !in_transit && inquiry_message_state(hosted) == MESSAGE_POSTED)
 		inquiry->absent[from] |= BIT(topology->local_of[partner]);
-	else if (from != hosted->site.index && inquiry->awaited_site == NO_SITE)
+	else if (in_transit || (has_partner && remote))
 		inquiry->awaited_site = from;
 }
 
