@@ -65,8 +65,9 @@ int map_shared(int fd, uint64_t bytes, int flags, void **memory);
 void process_add_client(struct rail_client *client);
 void process_remove_client(struct rail_client *client);
 
-/* memory.c. The allocation that holds all of a buffer, with one more user; or NULL. */
-struct allocation *memory_use(struct rail_client *client, const void *buffer, uint64_t bytes);
+/* memory.c. If an allocation holds the buffer, stores it with one more user. */
+int memory_use(struct rail_client *client, const void *buffer, uint64_t bytes,
+	       struct allocation **allocation);
 void memory_unmap_all(struct rail_client *client);
 
 /* helper.c: the thread that advances what no other thread is waiting for. */

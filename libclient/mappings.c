@@ -1,6 +1,7 @@
 /* Shares allocations within a site, on first use: this rank's with the daemon, others' with it. */
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "libclient/comm.h"
 
@@ -8,6 +9,7 @@ struct mapping {
 	struct list node;
 	char *base;
 	uint64_t bytes;
+	uint64_t ready_from, ready_to; /* the part whose pages have been entered */
 	uint32_t member, handle;
 };
 
@@ -100,6 +102,17 @@ static int find_or_map(struct rail_comm *comm, uint32_t member, uint32_t handle,
 	return 0;
 }
 
+/* A rank claims other rounds each time, so it would go on taking faults for many operations. */
+static void enter_pages(struct mapping *mapping, uint64_t from, uint64_t to)
+{
+	if (from >= mapping->ready_from && to <= mapping->ready_to)
+		return;
+	from -= from % (uint64_t)getpagesize();
+	madvise(mapping->base + from, to - from, MADV_POPULATE_READ);
+	mapping->ready_from = mapping->ready_to ? MIN(mapping->ready_from, from) : from;
+	mapping->ready_to = MAX(mapping->ready_to, to);
+}
+
 int mappings_resolve(struct site *site, uint32_t member, const struct buffer_ref *buffer,
 		     uint64_t bytes, char **address)
 {
@@ -111,6 +124,7 @@ int mappings_resolve(struct site *site, uint32_t member, const struct buffer_ref
 		return r;
 	if (buffer->offset > mapping->bytes || bytes > mapping->bytes - buffer->offset)
 		return -EFAULT;
+	enter_pages(mapping, buffer->offset, buffer->offset + bytes);
 	*address = mapping->base + buffer->offset;
 	return 0;
 }

@@ -24,20 +24,29 @@ static size_t position_after(const struct rail_client *client, const void *addre
 	return low;
 }
 
-struct allocation *memory_use(struct rail_client *client, const void *buffer, uint64_t bytes)
+int memory_use(struct rail_client *client, const void *buffer, uint64_t bytes,
+	       struct allocation **allocation)
 {
 	struct allocation *found;
+	uint64_t offset;
 	size_t after;
+	int r = 0;
 
 	pthread_mutex_lock(&client->memory_lock);
 	after = position_after(client, buffer);
 	found = after ? client->allocations[after - 1] : NULL;
-	if (found && (uintptr_t)buffer - (uintptr_t)found->base + bytes <= found->bytes)
+	offset = found ? (uintptr_t)buffer - (uintptr_t)found->base : 0;
+	if (found && offset + bytes <= found->bytes) {
 		atomic_fetch_add(&found->users, 1);
-	else
-		found = NULL;
+		*allocation = found;
+	} else if (found && offset < found->bytes) {
+		r = error_set(RAIL_ERR_ARGUMENT,
+			      "a buffer of %" PRIu64 " bytes at offset %" PRIu64
+			      " runs past the end of its allocation of %" PRIu64 "; check the count",
+			      bytes, offset, found->bytes);
+	}
 	pthread_mutex_unlock(&client->memory_lock);
-	return found;
+	return r;
 }
 
 static int remember(struct rail_client *client, struct allocation *allocation)

@@ -46,9 +46,10 @@ void request_free_spares(struct rail_comm *comm)
 static int share_buffer(struct rail_comm *comm, const void *buffer, uint64_t bytes,
 			struct allocation **allocation, struct buffer_ref *ref)
 {
-	*allocation = bytes ? memory_use(comm->client, buffer, bytes) : NULL;
+	int r = bytes ? memory_use(comm->client, buffer, bytes, allocation) : 0;
+
 	if (!*allocation)
-		return 0;
+		return r;
 	*ref = (struct buffer_ref){ .offset =
 					    (uint64_t)((const char *)buffer - (*allocation)->base),
 				    .handle = (*allocation)->handle,

@@ -291,7 +291,8 @@ static void eager_sends_need_no_receive(struct rank *self)
 					   NULL));
 			pattern_check(buffer.data, bytes, n);
 		}
-		rank_sync(self);
+		/* Credit from another node takes as long to come back as this does. */
+		CHECK_OK(rail_barrier(self->comm, NULL, NULL));
 	}
 	buffer_free(&buffer);
 }

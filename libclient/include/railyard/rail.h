@@ -48,8 +48,9 @@ extern "C" {
 #define RAIL_ERR_ABORTED (-ECANCELED)	  /* a rank called rail_comm_abort() */
 
 #define RAIL_MAX_RANKS 16384
-/* A send of at most this many bytes completes without waiting for its receive, for as long as the
- * sender has under 512 unreceived messages, holding under 256 KiB, on the communicator. */
+/* A send of at most this many bytes completes without waiting for its receive, if the sender has
+ * credit. On each communicator it has enough for 512 messages holding 256 KiB. Credit returns when a
+ * message is received: at once on one node, and a moment later from another. */
 #define RAIL_EAGER_BYTES 32768
 /* Sends, and receives, that one rank may have pending on one communicator. */
 #define RAIL_MAX_MESSAGES 1024
