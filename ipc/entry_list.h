@@ -25,6 +25,17 @@ bool message_read(struct site *site, const struct message_entry *entry, struct d
 /* Where an eager send keeps its data; NULL if the descriptor points outside the arena. */
 char *message_payload(struct site *site, uint32_t id, const struct descriptor *descriptor);
 
+/* The entry's state as a user thinks of it: a send that started early is only posted. */
+static inline enum message_state message_state(const struct message_entry *entry)
+{
+	uint32_t state = atomic_load(&entry->state);
+
+	if (state == MESSAGE_RUNNING && entry->descriptor.signature.kind == OP_SEND &&
+	    atomic_load(&entry->early))
+		return MESSAGE_POSTED;
+	return state;
+}
+
 void inbox_push(struct site *site, _Atomic uint32_t *inbox, uint32_t id);
 /* Moves the inbox's entries, oldest first, to the end of a list. */
 void inbox_drain(struct site *site, _Atomic uint32_t *inbox, struct entry_list *list);

@@ -40,6 +40,12 @@ static bool arguments_agree(struct site *site, const struct posted *send,
 	return false;
 }
 
+/* Whether the sender is on another site and waits for a word before it takes its slot. */
+static bool awaits_word(const struct site *site, const struct posted *send)
+{
+	return !site_has_rank(site, message_rank(send->id)) && !atomic_load(&send->entry->early);
+}
+
 /* The mirror of a remote send goes to the daemon, which tells its sender to go ahead. */
 static void tell_sender(struct site *site, uint32_t send_id)
 {
@@ -65,7 +71,7 @@ static void pair_up(struct site *site, uint32_t member, const struct posted *sen
 	atomic_store(&receive->entry->state, MESSAGE_MATCHED);
 	atomic_store(&send->entry->state, MESSAGE_MATCHED);
 	entry_list_insert_pair(site, &site->members[member].match.waiting, receive->id);
-	if (!site_has_rank(site, sender) && pair_starts_at_sender(sender, site_rank(site, member)))
+	if (awaits_word(site, send) && pair_starts_at_sender(sender, site_rank(site, member)))
 		tell_sender(site, send->id);
 }
 
@@ -133,10 +139,14 @@ static void start(struct site *site, uint32_t member, uint32_t send_id, uint32_t
 {
 	uint32_t sender = message_rank(send_id), slot;
 	struct posted send, receive;
+	bool must_tell;
 
 	if (!take(site, send_id, &send) || !take(site, receive_id, &receive))
 		return;
 	slot = receive.entry->held[MESSAGE_RECEIVER] - 1U;
+	/* Once the pair has started, an early send may end and its entry be used again. */
+	must_tell =
+		awaits_word(site, &send) && !pair_starts_at_sender(sender, site_rank(site, member));
 	pair_start(site, member, slot % site->tuning.slots,
 		   &(struct pair){ .send = send_id,
 				   .receive = receive_id,
@@ -144,7 +154,7 @@ static void start(struct site *site, uint32_t member, uint32_t send_id, uint32_t
 				   .bytes = descriptor_bytes(&send.descriptor),
 				   .input = send.descriptor.input,
 				   .output = receive.descriptor.output });
-	if (!site_has_rank(site, sender) && !pair_starts_at_sender(sender, site_rank(site, member)))
+	if (must_tell)
 		tell_sender(site, send_id);
 }
 

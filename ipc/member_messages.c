@@ -82,6 +82,7 @@ int member_post_message(struct member *member, struct operation *operation, stru
 	operation->entry = mailbox_take_entry(member);
 	entry = message_at(site, operation->entry);
 	entry->descriptor = *descriptor;
+	atomic_store_explicit(&entry->early, 0, memory_order_relaxed);
 	if (eager && bytes)
 		memcpy(message_payload(site, operation->entry, descriptor), operation->input,
 		       bytes);

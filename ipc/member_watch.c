@@ -82,9 +82,9 @@ static bool is_unmatched(struct member *member, const struct operation *operatio
 {
 	const struct message_entry *entry = message_at(&member->site, operation->entry);
 
-	return atomic_load(&entry->state) == MESSAGE_POSTED &&
+	return message_state(entry) == MESSAGE_POSTED &&
 	       match_run(&member->site, member->site.self) &&
-	       atomic_load(&entry->state) == MESSAGE_POSTED;
+	       message_state(entry) == MESSAGE_POSTED;
 }
 
 static void check_departures(struct member *member, uint64_t now_ns)

@@ -14,6 +14,7 @@ ipc_library = static_library(
   'run.c',
   'run_dir.c',
   'segment.c',
+  'shared_memory.c',
   'site.c',
   dependencies: plan,
 )

@@ -72,6 +72,9 @@ struct message_entry {
 		struct {
 			uint64_t matched_count;	  /* receives */
 			_Atomic uint32_t offered; /* remote sends: rounds that can be fetched */
+			/* Sends between sites: it took its slot early (plan/pair_order.h). At the
+			 * sender this is cleared once the receiver has begun to fetch. */
+			_Atomic uint32_t early;
 		};
 	};
 };

@@ -13,17 +13,12 @@
 #define LIFE_CHECK_NS (50 * NS_PER_MS)
 #define ATTACH_ATTEMPTS 3
 
-int map_shared(int fd, uint64_t bytes, int flags, void **out)
+int map_and_close(int fd, uint64_t bytes, void **memory)
 {
-	void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | flags, fd, 0);
-	int r = memory == MAP_FAILED ? -errno : 0;
+	int r = shared_memory_map(fd, bytes, memory);
 
 	close(fd);
-	if (r < 0)
-		return r;
-	madvise(memory, bytes, MADV_DONTFORK);
-	*out = memory;
-	return 0;
+	return r;
 }
 
 void client_unref(struct rail_client *client)
@@ -73,7 +68,7 @@ static int greet(struct rail_client *client, const char *dir, const struct setti
 	client->doorbell = fds.fds[1];
 	client->rpc.lifeline = fds.fds[2];
 	client->place = answer.place;
-	r = map_shared(fds.fds[0], sizeof(*client->page), 0, (void **)&client->page);
+	r = map_and_close(fds.fds[0], sizeof(*client->page), (void **)&client->page);
 	return r < 0 ? error_from_errno(-r, "map the client's page") : 0;
 }
 

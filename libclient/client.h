@@ -4,6 +4,7 @@
 #include <railyard/rail.h>
 
 #include "ipc/client_page.h"
+#include "ipc/shared_memory.h"
 #include "libclient/error.h"
 #include "libclient/rpc.h"
 
@@ -58,8 +59,7 @@ static inline int client_check(const struct rail_client *client)
 void client_unref(struct rail_client *client);
 /* Looks at the lifeline if it has not lately. Zero for `now_ns` makes it look. */
 bool client_daemon_is_lost(struct rail_client *client, uint64_t now_ns);
-/* Maps and closes a descriptor. A child of fork does not inherit the mapping. */
-int map_shared(int fd, uint64_t bytes, int flags, void **memory);
+int map_and_close(int fd, uint64_t bytes, void **memory);
 
 /* process.c: keeps the clients apart from children, and tells a clean exit from a death. */
 void process_add_client(struct rail_client *client);

@@ -53,8 +53,8 @@ static int map_pages(struct rail_comm *comm)
 			continue;
 		if (r < 0)
 			return error_from(&answer.fault);
-		r = map_shared(fds.fds[0], sizeof(struct client_page), 0,
-			       (void **)&comm->pages[member]);
+		r = map_and_close(fds.fds[0], sizeof(struct client_page),
+				  (void **)&comm->pages[member]);
 		if (r < 0)
 			return error_from_errno(-r, "map another rank's page");
 	}
@@ -124,7 +124,7 @@ int comm_open(struct rail_comm *comm, struct rail_client *client,
 	comm->references = 1;
 	pthread_mutex_init(&comm->lock, NULL);
 	list_init(&comm->mapped);
-	r = map_shared(segment_fd, joined->bytes, MAP_NORESERVE, &comm->segment);
+	r = map_and_close(segment_fd, joined->bytes, &comm->segment);
 	if (r < 0)
 		error_from_errno(-r, "map the communicator's segment");
 	else

@@ -68,7 +68,7 @@ static int fetch(struct rail_comm *comm, struct mapping *mapping)
 	if (r < 0)
 		return r == -EMFILE ? r : -ESRCH;
 	mapping->bytes = answer.object.bytes;
-	r = map_shared(fds.fds[0], mapping->bytes, 0, (void **)&mapping->base);
+	r = map_and_close(fds.fds[0], mapping->bytes, (void **)&mapping->base);
 	if (r >= 0)
 		r = map_put(&comm->mappings, mapping_key(mapping->member, mapping->handle),
 			    mapping);

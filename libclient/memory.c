@@ -42,7 +42,8 @@ int memory_use(struct rail_client *client, const void *buffer, uint64_t bytes,
 	} else if (found && offset < found->bytes) {
 		r = error_set(RAIL_ERR_ARGUMENT,
 			      "a buffer of %" PRIu64 " bytes at offset %" PRIu64
-			      " runs past the end of its allocation of %" PRIu64 "; check the count",
+			      " runs past the end of its allocation of %" PRIu64
+			      "; check the count",
 			      bytes, offset, found->bytes);
 	}
 	pthread_mutex_unlock(&client->memory_lock);
@@ -103,7 +104,9 @@ static int create(struct rail_client *client, struct allocation *allocation)
 		return error_from(&answer.fault);
 	}
 	allocation->handle = answer.object.handle;
-	r = map_shared(fd, allocation->bytes, MAP_POPULATE, (void **)&allocation->base);
+	r = map_and_close(fd, allocation->bytes, (void **)&allocation->base);
+	if (r >= 0)
+		r = shared_memory_populate(allocation->base, allocation->bytes);
 	return r < 0 ? error_from_errno(-r, "map shared memory") : 0;
 }
 
@@ -126,7 +129,7 @@ int rail_mem_alloc(rail_client *client, size_t bytes, rail_mem_kind kind, void *
 	allocation = calloc(1, sizeof(*allocation));
 	if (!allocation)
 		return error_from_errno(ENOMEM, "allocate memory");
-	allocation->bytes = round_up(MAX(bytes, 1), (uint64_t)sysconf(_SC_PAGESIZE));
+	allocation->bytes = round_up(MAX(bytes, 1), (uint64_t)getpagesize());
 	r = create(client, allocation);
 	if (r >= 0)
 		r = remember(client, allocation);

@@ -4,7 +4,6 @@
 #define SCRATCH_BYTES (16 * MIB)
 #define SMALLEST_WINDOW 256 /* what is left of a window in the largest communicators */
 #define LOCAL_WINDOW_FLOOR (16 * KIB)
-#define NETWORK_WINDOW_FLOOR (128 * KIB)
 #define DOUBLING_SITES 4 /* with fewer, going direct takes no more hops */
 
 /* No site has more windows of scratch than this in one round, whichever buffers are private. */
@@ -17,7 +16,7 @@ static uint64_t most_windows(const struct topology *topology, enum operation_kin
 
 	switch (kind) {
 	case OP_ALLREDUCE:
-		return (members + 2) * sites + operands + hops;
+		return (members + 2) * sites + operands;
 	case OP_REDUCE:
 		return members + 1 + (exact ? operands : hops);
 	case OP_BROADCAST:
@@ -44,15 +43,16 @@ uint64_t plan_message_scratch(const struct tuning *tuning)
 	return (uint64_t)PLAN_NETWORK_DEPTH * MAX(tuning->local_window, tuning->network_window);
 }
 
-/* Cuts a stream into `pieces` if they are not too small, so that there is work to overlap. */
+/* Within a site, cuts a stream into a piece for each worker if they are not too small. Between
+ * sites a round costs a round trip, which is more than smaller pieces could gain. */
 static uint64_t preferred_window(const struct tuning *tuning, bool local, uint64_t stream_bytes,
-				 uint32_t pieces)
+				 uint32_t workers)
 {
-	uint64_t most = local ? tuning->local_window : tuning->network_window;
-	uint64_t least = MIN(local ? LOCAL_WINDOW_FLOOR : NETWORK_WINDOW_FLOOR, most);
-	uint64_t piece = round_up(div_round_up(stream_bytes, pieces), CACHE_LINE);
+	uint64_t piece = round_up(div_round_up(stream_bytes, workers), CACHE_LINE);
 
-	return CLAMP(piece, least, most);
+	if (!local)
+		return tuning->network_window;
+	return MIN(MAX(piece, LOCAL_WINDOW_FLOOR), tuning->local_window);
 }
 
 static void begin_streams(struct builder *b, const struct tuning *tuning, uint64_t stream_bytes,
@@ -63,7 +63,7 @@ static void begin_streams(struct builder *b, const struct tuning *tuning, uint64
 			most_windows(b->topology, kind, exact) / CACHE_LINE * CACHE_LINE;
 	uint64_t window = preferred_window(
 		tuning, b->sites == 1, operation_has_table(kind) ? MAX_BUFFER_BYTES : stream_bytes,
-		b->sites == 1 ? b->members : 2);
+		b->members);
 
 	builder_begin(b, MIN(window, fits));
 }

@@ -7,7 +7,7 @@ struct tuning tuning_default(uint32_t slots)
 	return (struct tuning){
 		.planner_version = PLANNER_VERSION,
 		.slots = slots,
-		.local_window = 128 * KIB,
+		.local_window = 256 * KIB,
 		.network_window = 512 * KIB,
 		.short_bytes = 32 * KIB,
 		.eager_bytes = 32 * KIB,

@@ -6,6 +6,8 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "ipc/shared_memory.h"
+
 void descriptor_close(int *fd)
 {
 	if (*fd >= 0)
@@ -33,14 +35,12 @@ void descriptor_limit_raise(void)
 
 int shared_map(int fd, uint64_t bytes, void **memory)
 {
-	void *mapped = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+	int r = shared_memory_map(fd, bytes, memory);
 
-	if (mapped == MAP_FAILED)
-		return -errno;
 	/* A core dump would fault all of it in, and would hold the jobs' data. */
-	madvise(mapped, bytes, MADV_DONTDUMP);
-	*memory = mapped;
-	return 0;
+	if (r >= 0)
+		madvise(*memory, bytes, MADV_DONTDUMP);
+	return r;
 }
 
 int system_fault(struct fault *fault, int code, const char *action)

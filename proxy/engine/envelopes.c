@@ -38,7 +38,7 @@ static bool send_envelope(struct hosted *hosted, uint32_t id, const struct descr
 	if (!envelope)
 		return false;
 	envelope->entry = id;
-	envelope->reserved = 0;
+	envelope->early = !eager && messages_start_early(hosted, id, send);
 	envelope->descriptor = *send;
 	if (bytes)
 		memcpy(envelope->payload, payload, bytes);
@@ -118,6 +118,7 @@ static bool take_envelope(struct hosted *hosted, struct peer_site *peer,
 		return false;
 	mirror = message_at(site, envelope->entry);
 	mirror->descriptor = *send;
+	atomic_store_explicit(&mirror->early, envelope->early, memory_order_relaxed);
 	atomic_store_explicit(&mirror->offered, 0, memory_order_relaxed);
 	atomic_store_explicit(&mirror->state, MESSAGE_POSTED, memory_order_relaxed);
 	if (send->input.access == BUFFER_INLINE) {

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "ipc/match.h"
+#include "plan/pair_order.h"
 #include "proxy/engine/state.h"
 
 static struct slot_run *slot_run_of(struct network *network)
@@ -56,10 +57,41 @@ struct link_transfer *messages_find_source(struct hosted *hosted, uint64_t sourc
 								&run->network, (uint32_t)source, 0))
 						      : NULL;
 
-		if (found)
+		if (found) {
+			atomic_store(&message_at(&hosted->site, id)->early, 0);
 			return found;
+		}
 	}
 	return NULL;
+}
+
+static void start_send(struct site *site, uint32_t id, const struct descriptor *send, uint8_t slot)
+{
+	pair_start(site, site->topology->local_of[message_rank(id)], slot - 1U,
+		   &(struct pair){ .send = id,
+				   .receive = message_id(MAX(send->peer, 0), 0),
+				   .bytes = descriptor_bytes(send),
+				   .input = send->input });
+}
+
+bool messages_start_early(struct hosted *hosted, uint32_t id, const struct descriptor *send)
+{
+	struct site *site = &hosted->site;
+	struct message_entry *entry = message_at(site, id);
+	uint32_t member = site->topology->local_of[message_rank(id)];
+	uint8_t slot;
+
+	if (hosted->closing ||
+	    !pair_may_start_early(site->tuning.slots,
+				  atomic_load(&site->members[member].slots_busy)))
+		return false;
+	slot = slot_acquire(site, member);
+	if (!slot)
+		return false;
+	atomic_store(&entry->early, 1);
+	atomic_store(&entry->state, MESSAGE_MATCHED);
+	start_send(site, id, send, slot);
+	return true;
 }
 
 static bool start_matched(struct hosted *hosted)
@@ -89,11 +121,7 @@ static bool start_matched(struct hosted *hosted)
 			continue;
 		}
 		entry_walk_remove(site, &hosted->matched, &walk);
-		pair_start(site, member, slot - 1U,
-			   &(struct pair){ .send = id,
-					   .receive = message_id(MAX(send.peer, 0), 0),
-					   .bytes = descriptor_bytes(&send),
-					   .input = send.input });
+		start_send(site, id, &send, slot);
 		moved = true;
 	}
 	if (!hosted->matched.head)

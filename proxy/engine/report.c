@@ -97,7 +97,7 @@ static void report_messages(const struct hosted *hosted, uint32_t member,
 	for (uint32_t i = 0;
 	     i < MIN(used, MAILBOX_ENTRIES) && report->operation_count < REPORT_OPERATIONS; i++) {
 		const struct message_entry *entry = &site->mailboxes[rank].entries[i];
-		uint32_t state = atomic_load(&entry->state);
+		uint32_t state = message_state(entry);
 
 		if (state < ARRAY_SIZE(states) && states[state])
 			report->operations[report->operation_count++] =

@@ -219,6 +219,8 @@ struct message_entry *envelopes_entry_on(struct hosted *hosted, uint32_t site, u
 
 /* messages.c */
 bool messages_progress(struct hosted *hosted);
+/* Gives a send to another site its slot ahead of the match, if that can hold nothing up. */
+bool messages_start_early(struct hosted *hosted, uint32_t id, const struct descriptor *send);
 struct link_transfer *messages_find_source(struct hosted *hosted, uint64_t source);
 
 /* departures.c */

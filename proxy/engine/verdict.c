@@ -85,7 +85,7 @@ uint32_t inquiry_message_state(struct hosted *hosted)
 	if (entry->descriptor.tag != inquiry->descriptor.tag ||
 	    entry->descriptor.peer != inquiry->descriptor.peer)
 		return MESSAGE_FREE;
-	return atomic_load(&entry->state);
+	return message_state(entry);
 }
 
 static bool still_waiting(struct hosted *hosted)

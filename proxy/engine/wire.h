@@ -36,7 +36,8 @@ struct offer_frame {
 
 struct envelope_frame {
 	struct frame frame;
-	uint32_t entry, reserved;
+	uint32_t entry;
+	uint32_t early; /* the send has its slot, and needs no FRAME_MATCHED */
 	struct descriptor descriptor;
 	char payload[];
 };

@@ -6,7 +6,8 @@
 #include "base/log.h"
 #include "proxy/link/state.h"
 
-#define ROUND_BYTES MIB
+/* Once this much is written, acknowledgements get their turn, so that more can be offered. */
+#define ROUND_BYTES (512 * KIB)
 
 static bool is_connected(const struct link *link)
 {

@@ -7,11 +7,11 @@
 #define COPY_BYTES 512 /* a body this short is cheaper to copy than to gather */
 /* Read past the present record while a chunk may follow, since that much of it is copied twice. */
 #define LOOK_AHEAD_BYTES (8 * KIB)
-#define LONGEST_FRAME_RECORD (8 + sizeof(struct tcp_record) + TRANSPORT_FRAME_BYTES)
+#define LONGEST_FRAME_RECORD (2 * CACHE_LINE + TRANSPORT_FRAME_BYTES)
 
 void tcp_output_init(struct tcp_output *output)
 {
-	output->first = output->count = output->staged_bytes = output->padding = 0;
+	output->first = output->count = output->staged_bytes = 0;
 }
 
 static void add_part(struct tcp_output *output, const void *data, size_t bytes)
@@ -27,26 +27,42 @@ static void add_part(struct tcp_output *output, const void *data, size_t bytes)
 	output->parts[output->count++] = (struct iovec){ (void *)data, bytes };
 }
 
+/* Copies the bytes, or with NULL zeros. */
+static void stage(struct tcp_output *output, const void *data, size_t bytes)
+{
+	char *at = output->staged + output->staged_bytes;
+
+	if (!bytes)
+		return;
+	if (data)
+		memcpy(at, data, bytes);
+	else
+		memset(at, 0, bytes);
+	add_part(output, at, bytes);
+	output->staged_bytes += (uint32_t)bytes;
+}
+
+static uint32_t header_bytes(struct tcp_record record)
+{
+	return record.bytes & TCP_RECORD_CHUNK ? CACHE_LINE : sizeof(record);
+}
+
 bool tcp_output_add(struct tcp_output *output, struct tcp_record record, const void *head,
 		    size_t head_bytes, const void *body, size_t body_bytes)
 {
-	size_t copied = body_bytes <= COPY_BYTES ? body_bytes : 0;
-	size_t bytes = output->padding + sizeof(record) + head_bytes + copied;
-	char *start = output->staged + output->staged_bytes, *at = start;
+	size_t most_staged = 2 * CACHE_LINE + head_bytes + COPY_BYTES;
 
-	if (output->count + 2 > TCP_OUTPUT_PARTS || output->staged_bytes + bytes > TCP_OUTPUT_BYTES)
+	if (output->count + 3 > TCP_OUTPUT_PARTS ||
+	    output->staged_bytes + most_staged > TCP_OUTPUT_BYTES)
 		return false;
-	memset(at, 0, 8);
-	at = mempcpy(at + output->padding, &record, sizeof(record));
-	if (head_bytes)
-		at = mempcpy(at, head, head_bytes);
-	if (copied)
-		memcpy(at, body, copied);
-	add_part(output, start, bytes);
-	if (body_bytes > copied)
+	stage(output, &record, sizeof(record));
+	stage(output, NULL, header_bytes(record) - sizeof(record));
+	stage(output, head, head_bytes);
+	if (body_bytes <= COPY_BYTES)
+		stage(output, body, body_bytes);
+	else
 		add_part(output, body, body_bytes);
-	output->staged_bytes += (uint32_t)bytes;
-	output->padding = (uint32_t)(-(head_bytes + body_bytes) % 8);
+	stage(output, NULL, -(header_bytes(record) + head_bytes + body_bytes) % CACHE_LINE);
 	return true;
 }
 
@@ -80,19 +96,21 @@ void tcp_input_init(struct tcp_input *input)
 /* The next record's header, and the offset of its bytes; zero if the header is not all there. */
 static uint32_t peek(const struct tcp_input *input, struct tcp_record *record)
 {
-	uint32_t start = (uint32_t)round_up(input->begin, 8);
+	uint32_t start = (uint32_t)round_up(input->begin, CACHE_LINE);
 
 	if (start + sizeof(*record) > input->end)
 		return 0;
 	memcpy(record, input->buffer + start, sizeof(*record));
-	return start + sizeof(*record);
+	start += header_bytes(*record);
+	return start <= input->end ? start : 0;
 }
 
 static void compact(struct tcp_input *input)
 {
-	uint32_t shift = input->begin - input->begin % 8;
+	uint32_t shift = input->begin - input->begin % CACHE_LINE;
 
-	if (input->begin != input->end && input->begin + LONGEST_FRAME_RECORD <= TCP_INPUT_BYTES)
+	if (round_up(input->begin, CACHE_LINE) < input->end &&
+	    input->begin + LONGEST_FRAME_RECORD <= TCP_INPUT_BYTES)
 		return;
 	memmove(input->buffer + input->begin - shift, input->buffer + input->begin,
 		input->end - input->begin);
@@ -137,7 +155,7 @@ static int take_chunk(struct tcp_input *input, struct tcp_record record, uint32_
 	input->target = target + present;
 	input->target_bytes = bytes - present;
 	input->tag = record.tag;
-	input->begin = input->end = bytes % 8;
+	input->begin = input->end = bytes % CACHE_LINE;
 	return 0;
 }
 

@@ -1,6 +1,7 @@
 /*
  * Frames and chunks as a byte stream, with no I/O: what to write next, and where to read to.
- * Each record is a header and its bytes, and starts at a multiple of 8 in the stream.
+ * Each record is a header and its bytes. Records, and a chunk's bytes, start on a cache line of the
+ * stream: the kernel's copy is three times slower on some CPUs when it is a few bytes out of step.
  */
 #pragma once
 
@@ -22,12 +23,12 @@ struct tcp_record {
 /* Headers and short bodies are copied into `staged`; long ones are sent from where they lie. */
 struct tcp_output {
 	uint32_t first, count; /* parts[first, count) are unsent */
-	uint32_t staged_bytes, padding;
+	uint32_t staged_bytes;
 	struct iovec parts[TCP_OUTPUT_PARTS];
 	char staged[TCP_OUTPUT_BYTES];
 };
 
-/* An offset in `buffer` equals its offset in the stream, modulo 8. */
+/* An offset in `buffer` equals its offset in the stream, modulo a cache line. */
 struct tcp_input {
 	uint32_t begin, end;
 	char *target; /* of the chunk under way */

@@ -44,10 +44,11 @@ static void put(struct tcp_record record, const void *head, size_t head_bytes, c
 		size_t body_bytes)
 {
 	char bytes[256] = { 0 };
-	size_t length = round_up(sizeof(record) + head_bytes + body_bytes, 8);
+	size_t start = record.bytes & TCP_RECORD_CHUNK ? CACHE_LINE : sizeof(record);
+	size_t length = round_up(start + head_bytes + body_bytes, CACHE_LINE);
 
-	memcpy(mempcpy(mempcpy(bytes, &record, sizeof(record)), head, head_bytes), body,
-	       body_bytes);
+	memcpy(bytes, &record, sizeof(record));
+	memcpy(mempcpy(bytes + start, head, head_bytes), body, body_bytes);
 	assert_int_equal(write(peer, bytes, length), length);
 }
 
@@ -193,8 +194,7 @@ static void test_a_granted_chunk_lands(UNUSED void **state)
 	put((struct tcp_record){ TCP_RECORD_CHUNK | 16, FIRST_TAG }, "", 0, "0123456789abcdef", 16);
 	turn(0);
 	assert_memory_equal(memory, "0123456789abcdefZ", 17);
-	assert_int_equal(take_answer(),
-			 sizeof(struct tcp_record) + sizeof(struct link_header) + sizeof(uint32_t));
+	assert_int_equal(take_answer(), CACHE_LINE); /* one record: the ACK */
 }
 
 static void test_duplicates_are_dropped_and_order_restored(UNUSED void **state)

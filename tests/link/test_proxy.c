@@ -199,7 +199,8 @@ static void test_an_idle_thread_sleeps_and_wakes(void **state)
 
 static void test_many_connections_are_all_heard(void **state)
 {
-	const uint64_t frame[2] = { sizeof(uint64_t), 42 }; /* a record's header, and its word */
+	/* A record: its header, its word and its padding. */
+	const uint64_t frame[CACHE_LINE / sizeof(uint64_t)] = { sizeof(uint64_t), 42 };
 	int fds[CONNECTIONS][2];
 
 	for (int i = 0; i < CONNECTIONS; i++) {

@@ -49,8 +49,8 @@ extern "C" {
 
 #define RAIL_MAX_RANKS 16384
 /* A send of at most this many bytes completes without waiting for its receive, if the sender has
- * credit. On each communicator it has enough for 512 messages holding 256 KiB. Credit returns when a
- * message is received: at once on one node, and a moment later from another. */
+ * credit. On each communicator it has enough for 512 messages holding 256 KiB. Credit returns when
+ * a message is received: at once on one node, and a moment later from another. */
 #define RAIL_EAGER_BYTES 32768
 /* Sends, and receives, that one rank may have pending on one communicator. */
 #define RAIL_MAX_MESSAGES 1024
@@ -125,9 +125,10 @@ typedef enum rail_mem_kind {
 } rail_mem_kind;
 
 /*
- * Operations take any pointer. Memory from here is zeroed, page-aligned and moves without a
- * copy; other memory goes through a bounded staging area. A client may hold 4096 allocations.
- * Ranks on this node can map the whole of an allocation once their communicator has used it.
+ * Operations take any pointer. Memory from here is zeroed, page-aligned (on huge pages where
+ * the kernel has them) and moves without a copy; other memory goes through a bounded staging area.
+ * A client may hold 4096 allocations. Ranks on this node can map the whole of an allocation once
+ * their communicator has used it.
  */
 RAIL_API int rail_mem_alloc(rail_client *client, size_t bytes, rail_mem_kind kind, void **memory);
 /* Fails with -EBUSY while a pending operation uses the memory. NULL is ignored. */
