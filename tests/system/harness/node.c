@@ -34,7 +34,7 @@ void nodes_begin_case(void)
 	umask(022);
 	CHECK(mkdtemp(root) && chmod(root, 0755) == 0);
 	for (int node = 0; node < MAX_NODES; node++)
-		snprintf(dirs[node], sizeof(dirs[node]), "%s/node-%d", root, node);
+		CHECK(snprintf(dirs[node], sizeof(dirs[node]), "%s/node-%d", root, node) > 0);
 }
 
 static int remove_entry(const char *path, UNUSED const struct stat *about, UNUSED int kind,
