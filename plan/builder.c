@@ -138,6 +138,16 @@ static uint64_t shared_members(const struct builder *b, struct destination to)
 	return to.members & ~b->request->private_outputs;
 }
 
+/* Where a result is first written. */
+static struct ref landing_place(struct builder *b, uint64_t bytes, struct destination to)
+{
+	uint64_t shared = shared_members(b, to);
+
+	if (shared)
+		return output_of(b, (uint32_t)__builtin_ctzll(shared), to);
+	return to.over.place == PLACE_SCRATCH ? to.over : builder_scratch(b, bytes);
+}
+
 void builder_deliver(struct builder *b, struct ref value, uint64_t bytes, struct destination to)
 {
 	uint64_t shared = shared_members(b, to);
@@ -190,8 +200,7 @@ static struct ref fold(struct builder *b, enum phase phase, uint64_t bytes, stru
 {
 	uint64_t shared = shared_members(b, to);
 	struct step *step = add_fold(b, phase, bytes);
-	struct ref result = shared ? output_of(b, (uint32_t)__builtin_ctzll(shared), to)
-				   : builder_scratch(b, bytes);
+	struct ref result = landing_place(b, bytes, to);
 
 	b->plan->pending.count = 0;
 	step->last_use = last_use && shared == to.members;
@@ -278,8 +287,7 @@ struct ref builder_receive(struct builder *b, struct route route, uint64_t bytes
 			   struct destination to)
 {
 	uint64_t shared = shared_members(b, to);
-	struct ref at = shared ? output_of(b, (uint32_t)__builtin_ctzll(shared), to)
-			       : builder_scratch(b, bytes);
+	struct ref at = landing_place(b, bytes, to);
 
 	builder_receive_at(b, route, at, bytes);
 	to.members &= ~(shared & -shared);

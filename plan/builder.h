@@ -22,6 +22,9 @@ struct destination {
 	uint64_t members;
 	uint32_t block;
 	uint64_t offset;
+	/* A value that is dead by the time the result is written. If that is in scratch, and the
+	 * result needs some, it takes its place: less to keep in cache. */
+	struct ref over;
 };
 
 #define NOWHERE ((struct destination){ 0 })

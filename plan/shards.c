@@ -97,18 +97,43 @@ static struct shard shard_of_site(const struct builder *b, uint32_t site)
 	return (struct shard){ .offset = offset, .bytes = MIN(even, b->block_bytes - offset) };
 }
 
+/*
+ * A shard's result comes from the owner to whom one of the first `sends` steps gave its operand.
+ * It may overwrite that operand, in place or in scratch, because the owner has received it by then.
+ */
+static void receive_results(struct builder *b, uint32_t sends)
+{
+	for (uint32_t i = 0; i < sends && !b->error; i++) {
+		struct step send = b->plan->steps[PHASE_NETWORK].items[i];
+		struct shard theirs = shard_of_site(b, send.peer);
+
+		if (send.tag == operand_tag(theirs, 0, false))
+			builder_receive(
+				b, (struct route){ .peer = send.peer, .tag = TAG_RESULT },
+				theirs.bytes,
+				(struct destination){
+					.members = b->everyone,
+					.offset = theirs.offset,
+					.over = b->plan->operands.items[send.operands].data });
+	}
+}
+
 void plan_allreduce_by_shards(struct builder *b, bool exact)
 {
 	struct shard mine = shard_of_site(b, b->site);
 	struct destination everyone = { .members = b->everyone, .offset = mine.offset };
+	uint32_t sends;
 
 	for (uint32_t distance = 1; distance < b->sites; distance++) {
 		uint32_t owner = builder_site_after(b, distance);
 
 		send_to_owner(b, owner, shard_of_site(b, owner), exact);
 	}
+	sends = b->plan->steps[PHASE_NETWORK].count;
 	if (mine.bytes)
 		collect(b, mine, exact);
+	if (b->plan->pending.count)
+		everyone.over = b->plan->pending.items[0].data;
 	if (b->sites == 1) {
 		builder_fold_last(b, mine.bytes, everyone);
 	} else if (mine.bytes) {
@@ -122,16 +147,7 @@ void plan_allreduce_by_shards(struct builder *b, bool exact)
 			builder_send(b, route, result, mine.bytes);
 		}
 	}
-	/* In place these overwrite inputs, but only ones that their owner has already received. */
-	for (uint32_t distance = 1; distance < b->sites; distance++) {
-		struct route route = { .peer = builder_site_before(b, distance),
-				       .tag = TAG_RESULT };
-		struct shard theirs = shard_of_site(b, route.peer);
-
-		everyone.offset = theirs.offset;
-		if (theirs.bytes)
-			builder_receive(b, route, theirs.bytes, everyone);
-	}
+	receive_results(b, sends);
 }
 
 static struct shard shard_of_rank(const struct builder *b, uint32_t site, uint32_t member)

@@ -7,7 +7,7 @@
 #define COPY_BYTES 512 /* a body this short is cheaper to copy than to gather */
 /* Read past the present record while a chunk may follow, since that much of it is copied twice. */
 #define LOOK_AHEAD_BYTES (8 * KIB)
-#define LONGEST_FRAME_RECORD (2 * CACHE_LINE + TRANSPORT_FRAME_BYTES)
+#define LONGEST_FRAME_RECORD ((size_t)2 * CACHE_LINE + TRANSPORT_FRAME_BYTES)
 
 void tcp_output_init(struct tcp_output *output)
 {
@@ -50,7 +50,7 @@ static uint32_t header_bytes(struct tcp_record record)
 bool tcp_output_add(struct tcp_output *output, struct tcp_record record, const void *head,
 		    size_t head_bytes, const void *body, size_t body_bytes)
 {
-	size_t most_staged = 2 * CACHE_LINE + head_bytes + COPY_BYTES;
+	size_t most_staged = (size_t)2 * CACHE_LINE + head_bytes + COPY_BYTES;
 
 	if (output->count + 3 > TCP_OUTPUT_PARTS ||
 	    output->staged_bytes + most_staged > TCP_OUTPUT_BYTES)

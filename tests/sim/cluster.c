@@ -99,7 +99,7 @@ static void connect_nodes(struct sim *sim, uint32_t a, uint32_t b, uint32_t lost
 		assert_int_equal(sim_apply(sim, b, &attach), 0);
 }
 
-static uint64_t deliver_events(struct sim *sim)
+static void deliver_events(struct sim *sim)
 {
 	struct delayed_event *next;
 
@@ -108,7 +108,7 @@ static uint64_t deliver_events(struct sim *sim)
 		uint32_t to = (uint32_t)(event->node / sim_node_id(0) - 1);
 
 		if (next->due_ns > sim->now_ns)
-			return next->due_ns;
+			return;
 		list_remove(&next->node);
 		if (event->kind == ENGINE_EVENT_LINK_WANTED)
 			connect_nodes(sim, next->from, to, event->epoch);
@@ -121,7 +121,6 @@ static uint64_t deliver_events(struct sim *sim)
 							    .bytes = event->bytes });
 		free(next);
 	}
-	return NEVER;
 }
 
 struct sim *sim_new(uint64_t seed, uint32_t nodes, uint32_t slots)
@@ -251,6 +250,7 @@ static uint64_t step_node(struct sim *sim, struct sim_node *node)
 static void step(struct sim *sim, uint64_t limit_ns)
 {
 	uint64_t next_ns = limit_ns, due_ns;
+	const struct delayed_event *oldest;
 
 	if (sim->meddle)
 		sim->meddle(sim);
@@ -271,10 +271,9 @@ static void step(struct sim *sim, uint64_t limit_ns)
 			next_ns = MIN(next_ns, due_ns);
 		}
 	}
-	due_ns = list_empty(&sim->events)
-			 ? NEVER
-			 : list_first(&sim->events, struct delayed_event, node)->due_ns;
-	next_ns = MIN(next_ns, MIN(due_ns, memory_net_deadline(sim->net)));
+	oldest = list_first(&sim->events, struct delayed_event, node);
+	next_ns = MIN(next_ns, oldest ? oldest->due_ns : NEVER);
+	next_ns = MIN(next_ns, memory_net_deadline(sim->net));
 	due_ns = sim->now_ns + 1 + sim_below(sim, 20 * NS_PER_US);
 	sim->now_ns = MAX(next_ns, due_ns);
 }
