@@ -22,6 +22,7 @@ static void release_allocations(struct rail_request *request)
 static void make_spare(struct rail_request *request)
 {
 	release_allocations(request);
+	request->is_spare = true;
 	request->next = request->comm->spare_requests;
 	request->comm->spare_requests = request;
 }
@@ -113,7 +114,7 @@ int request_prepare(struct rail_comm *comm, const struct call *call, struct rail
 	request->comm = comm;
 	request->next = NULL;
 	atomic_store_explicit(&request->done, false, memory_order_relaxed);
-	request->announces = request->tallied = false;
+	request->announces = request->tallied = request->is_spare = false;
 	request->report = call->report;
 	operation = &request->operation;
 	operation->descriptor = call->descriptor;
@@ -250,6 +251,9 @@ static int check(const struct rail_request *request)
 {
 	if (!request)
 		return error_null("request");
+	if (request->is_spare)
+		return error_set(RAIL_ERR_ARGUMENT,
+				 "the request has been collected already; wait for each only once");
 	return request->comm ? comm_check(request->comm) : 0;
 }
 
@@ -319,8 +323,10 @@ int rail_wait_any(rail_request **requests, size_t count, size_t *index)
 	if (!requests || !index)
 		return error_null(index ? "requests" : "index");
 	for (size_t i = 0; i < count; i++) {
-		if (requests[i] && check(requests[i]) < 0)
-			return RAIL_ERR_FORKED;
+		int r = requests[i] ? check(requests[i]) : 0;
+
+		if (r < 0)
+			return r;
 		pending += requests[i] != NULL;
 	}
 	if (!pending)

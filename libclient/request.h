@@ -31,6 +31,7 @@ struct rail_request {
 	_Atomic bool done;
 	bool announces; /* on the client's descriptor */
 	bool tallied;
+	bool is_spare; /* catches most uses of a handle that has been collected */
 	rail_received *report;
 	struct allocation *allocations[2];
 	struct block_row *table; /* allocated on first use, and kept with the request */

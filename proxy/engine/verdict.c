@@ -52,29 +52,41 @@ static void blame_link(struct hosted *hosted, uint32_t site, const char *symptom
 	fault_append(reason, "), %s", symptom);
 }
 
+static const char *what_is_missing(const struct inquiry *inquiry)
+{
+	if (!inquiry->message)
+		return "it";
+	return inquiry->descriptor.signature.kind == OP_SEND ? "a matching receive"
+							     : "a matching send";
+}
+
 static void find_reason(struct hosted *hosted)
 {
 	struct inquiry *inquiry = &hosted->inquiry;
-	struct fault *reason = &inquiry->reason;
-	size_t count = append_culprits(hosted, reason, inquiry->absent);
-	const char *missing = !inquiry->message				      ? "it"
-			      : inquiry->descriptor.signature.kind == OP_SEND ? "a matching receive"
-									      : "a matching send";
+	const char *missing = what_is_missing(inquiry);
+	struct fault *reason = &inquiry->reason, absent;
+	size_t count = append_culprits(hosted, &absent, inquiry->absent);
 
 	if (count)
-		fault_append(reason, ", which %s not posted %s", count > 1 ? "have" : "has",
+		fault_append(&absent, ", which %s not posted %s", count > 1 ? "have" : "has",
 			     missing);
-	else if (inquiry->unanswered)
+	/* A silent node comes first: an absent rank may only be waiting for it. */
+	if (inquiry->unanswered) {
 		blame_link(hosted, silent_site(hosted), "whose daemon does not answer");
-	else if ((count = append_culprits(hosted, reason, inquiry->stuck)))
+		if (count)
+			fault_append(reason, ", and%s", absent.text);
+	} else if (count) {
+		*reason = absent;
+	} else if ((count = append_culprits(hosted, reason, inquiry->stuck))) {
 		fault_append(reason, ", which %s stopped in mid-operation",
 			     count > 1 ? "are" : "is");
-	else if (inquiry->awaited_site != NO_SITE)
+	} else if (inquiry->awaited_site != NO_SITE) {
 		blame_link(hosted, inquiry->awaited_site, "which carries no data");
-	else if (inquiry->message && inquiry->descriptor.peer == ANY_SOURCE)
+	} else if (inquiry->message && inquiry->descriptor.peer == ANY_SOURCE) {
 		fault_set(reason, FAULT_TIMEOUT, ", and no rank has posted %s", missing);
-	else
+	} else {
 		fault_set(reason, FAULT_TIMEOUT, " with every rank present");
+	}
 }
 
 uint32_t inquiry_message_state(struct hosted *hosted)

@@ -112,7 +112,7 @@ static void deliver_events(struct sim *sim)
 		list_remove(&next->node);
 		if (event->kind == ENGINE_EVENT_LINK_WANTED)
 			connect_nodes(sim, next->from, to, event->epoch);
-		else
+		else if (!sim->drops_notices)
 			sim_apply(sim, to,
 				  &(struct engine_command){ .kind = ENGINE_NOTICE,
 							    .node = sim_node_id(next->from),

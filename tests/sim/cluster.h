@@ -72,7 +72,8 @@ struct sim {
 	struct sim_node nodes[SIM_MAX_NODES];
 	struct sim_comm comms[SIM_MAX_COMMS];
 	struct list events, buffers, operations;
-	uint32_t pending; /* operations of ranks that run */
+	bool drops_notices; /* the control connections are down too */
+	uint32_t pending;   /* operations of ranks that run */
 	uint32_t live_sites, live_regions, most_slots_busy;
 	/* Called between steps, to inject faults. */
 	void (*meddle)(struct sim *sim);

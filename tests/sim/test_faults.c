@@ -137,6 +137,24 @@ static void stalled_link(uint64_t seed)
 	sim_free(scene.sim);
 }
 
+/* Rank 3 is late for the barrier only because it is waiting for the other node. */
+static void absent_behind_a_dead_link(uint64_t seed)
+{
+	struct scene scene = { .sim = sim_new(seed, 2, 2) };
+	struct sim_rank *ranks = sim_comm_new(scene.sim, 4, true)->ranks;
+	struct sim_operation *barrier;
+
+	memory_net_stall(scene.sim->net, true);
+	scene.sim->drops_notices = true;
+	barrier = sim_post(&ranks[1], (struct descriptor){ 0 }, NULL, NULL);
+	sim_run_for(scene.sim, NS_PER_S);
+	sim_post_message(&ranks[3], OP_RECV, 0, 0, sim_buffer_new(&ranks[3], 1, 0));
+	sim_run(scene.sim);
+	expect_failure(&scene, barrier, FAULT_LINK, "link to node n0");
+	expect_failure(&scene, barrier, FAULT_LINK, "rank 3");
+	sim_free(scene.sim);
+}
+
 static void lost_daemon(uint64_t seed)
 {
 	struct scene scene = set_scene(seed, 2 + seed % 3);
@@ -273,6 +291,7 @@ SEEDED(a_death_is_heard_within_a_second, death)
 SEEDED(abort_needs_no_peer, abort_while_stalled)
 SEEDED(a_timeout_names_the_absent_rank, absence)
 SEEDED(a_timeout_names_the_stalled_link, stalled_link)
+SEEDED(a_silent_node_is_blamed_before_an_absent_rank, absent_behind_a_dead_link)
 SEEDED(a_lost_daemon_is_not_a_flap, lost_daemon)
 SEEDED(every_mismatch_is_found_before_the_timeout, mismatch)
 SEEDED(a_completed_send_outlives_its_sender, exit_after_sending)
@@ -285,6 +304,7 @@ int main(void)
 		cmocka_unit_test(abort_needs_no_peer),
 		cmocka_unit_test(a_timeout_names_the_absent_rank),
 		cmocka_unit_test(a_timeout_names_the_stalled_link),
+		cmocka_unit_test(a_silent_node_is_blamed_before_an_absent_rank),
 		cmocka_unit_test(a_lost_daemon_is_not_a_flap),
 		cmocka_unit_test(every_mismatch_is_found_before_the_timeout),
 		cmocka_unit_test(a_completed_send_outlives_its_sender),
