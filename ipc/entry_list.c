@@ -140,6 +140,7 @@ static void arrive(struct site *site, struct entry_walk *walk, uint32_t id)
 		site_fail_corrupt(site, "a list of messages with no end");
 		id = 0;
 	}
+	site->entries_walked++;
 	walk->id = id;
 	walk->entry = message_at(site, id);
 }

@@ -36,6 +36,14 @@ static inline enum message_state message_state(const struct message_entry *entry
 	return state;
 }
 
+/* The rank at the other end, or ANY_SOURCE while that is open. */
+static inline int message_partner(const struct message_entry *entry)
+{
+	if (entry->descriptor.signature.kind == OP_SEND || message_state(entry) == MESSAGE_POSTED)
+		return entry->descriptor.peer;
+	return (int)message_rank(entry->partner);
+}
+
 void inbox_push(struct site *site, _Atomic uint32_t *inbox, uint32_t id);
 /* Moves the inbox's entries, oldest first, to the end of a list. */
 void inbox_drain(struct site *site, _Atomic uint32_t *inbox, struct entry_list *list);

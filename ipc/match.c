@@ -5,6 +5,9 @@
 #include "ipc/pair.h"
 #include "plan/pair_order.h"
 
+/* Entries looked at in one call, after which the rest wait: the daemon has other jobs to serve. */
+#define WALK_BUDGET 16384
+
 struct posted {
 	uint32_t id;
 	struct message_entry *entry;
@@ -184,17 +187,19 @@ static void start_waiting(struct site *site, uint32_t member)
 bool match_run(struct site *site, uint32_t member)
 {
 	struct match_table *table = &site->members[member].match;
-	struct entry_list arrivals = { 0 };
+	uint32_t began = site->entries_walked;
 	struct entry_walk walk;
 
 	if (atomic_exchange(&table->lock, 1))
 		return false;
-	inbox_drain(site, &table->inbox, &arrivals);
-	for (walk = entry_walk_start(site, &arrivals); walk.entry && !site_failed(site);) {
+	inbox_drain(site, &table->inbox, &table->arrivals);
+	for (walk = entry_walk_start(site, &table->arrivals); walk.entry && !site_failed(site);) {
 		uint32_t id = walk.id;
 
-		entry_walk_remove(site, &arrivals, &walk);
+		entry_walk_remove(site, &table->arrivals, &walk);
 		match_arrival(site, member, id);
+		if (site->entries_walked - began > WALK_BUDGET)
+			break;
 	}
 	if (table->waiting.head)
 		start_waiting(site, member);

@@ -10,10 +10,11 @@ static inline bool match_is_due(const struct site *site, uint32_t member)
 {
 	const struct match_table *table = &site->members[member].match;
 
-	return atomic_load(&table->inbox) ||
+	return atomic_load(&table->inbox) || *(const volatile uint32_t *)&table->arrivals.head ||
 	       (*(const volatile uint32_t *)&table->waiting.head &&
 		atomic_load(&table->tried_epoch) != atomic_load(&site->header->slot_epoch));
 }
 
-/* Matches what has arrived and starts the pairs that can. False if another holds the lock. */
+/* Matches a bounded part of what has arrived, and starts the pairs that can. False if another holds
+ * the lock. */
 bool match_run(struct site *site, uint32_t member);

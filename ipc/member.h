@@ -71,12 +71,12 @@ struct member {
 	struct mailbox_use mailbox;
 	struct pair_run *runs[2 * MAX_SLOTS]; /* idle ones; allocated on first use */
 	uint32_t idle_runs;
-	bool transfers_moved; /* since the last watch */
+	uint64_t activity; /* of the site's pairs, at the last watch */
 
 	struct departures_seen gone;
 	uint64_t next_watch_ns, next_complaint_ns, failed_since_ns;
 	const struct operation *complained_of;
-	bool expiry_told;
+	uint64_t verdict_due_ns;
 	bool daemon_lost;     /* set by the caller: the daemon is dead, so it holds nothing */
 	struct fault failure; /* what failed operations ended with */
 };

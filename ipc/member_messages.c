@@ -182,13 +182,13 @@ static bool open_run(struct member *member, struct operation *operation,
 static bool advance_running(struct member *member, struct operation *operation,
 			    const struct message_entry *entry, bool claim)
 {
-	bool moved;
+	bool moved = !operation->run;
 
 	if (!operation->run && !open_run(member, operation, entry))
 		return false;
 	if (!pair_run_is_current(operation->run, &member->site))
 		return false;
-	moved = member_advance_run(member, &operation->run->run, claim);
+	moved |= member_advance_run(member, &operation->run->run, claim);
 	if (run_is_done(&operation->run->run))
 		pair_run_finish(operation->run, &member->site);
 	return moved;
@@ -206,7 +206,7 @@ bool member_progress_messages(struct member *member, bool claim)
 		uint32_t state = atomic_load(&entry->state);
 
 		if (state == MESSAGE_RUNNING && advance_running(member, operation, entry, claim)) {
-			member->transfers_moved = moved = true;
+			moved = true;
 			operation->stalled_since_ns = 0;
 			state = atomic_load(&entry->state);
 		}

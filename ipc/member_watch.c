@@ -11,6 +11,7 @@
 /* A stalled collective may be a mismatch that exchanged nothing; a message may simply be early. */
 #define COLLECTIVE_STALL_NS (200 * NS_PER_MS)
 #define MESSAGE_STALL_NS (700 * NS_PER_MS)
+#define SUSPENDED_NS (700 * NS_PER_MS) /* a watch that comes this late */
 #define LONGEST_SILENCE_NS (16 * NS_PER_S)
 #define VERDICT_NS (1500 * NS_PER_MS) /* the daemon's time to say why a timeout passed */
 #define HOLDER_NS (500 * NS_PER_MS)   /* a holder's time to leave a failed site's buffers */
@@ -84,6 +85,7 @@ static bool is_unmatched(struct member *member, const struct operation *operatio
 
 	return message_state(entry) == MESSAGE_POSTED &&
 	       match_run(&member->site, member->site.self) &&
+	       !*(volatile uint32_t *)&member->area->match.arrivals.head &&
 	       message_state(entry) == MESSAGE_POSTED;
 }
 
@@ -106,8 +108,8 @@ static void check_departures(struct member *member, uint64_t now_ns)
 		if (partner >= 0 && is_unmatched(member, operation))
 			member_fail_gone(member, operation, (uint32_t)partner);
 		else if (gone->dead_rank >= 0 && operation->stalled_since_ns &&
-			 now_ns - MAX(operation->stalled_since_ns, gone->dead_since_ns) >=
-				 DEATH_GRACE_NS)
+			 now_ns >= MAX(operation->stalled_since_ns, gone->dead_since_ns) +
+					   DEATH_GRACE_NS)
 			member_fail_gone(member, operation, (uint32_t)gone->dead_rank);
 	}
 }
@@ -132,19 +134,23 @@ static const struct operation *longer_stalled(const struct operation *longest,
 										   : operation;
 }
 
+/* A pair that is queueing for a slot behind transfers that move is not stalled. The daemon says
+ * when that is so at another site. */
 static const struct operation *longest_stalled_message(struct member *member, uint64_t now_ns)
 {
+	uint64_t activity = list_empty(&member->messages) ? 0 : pair_activity(&member->site);
+	uint32_t busy_rank = atomic_exchange(&member->area->complaint.excused_by, 0);
 	const struct operation *longest = NULL;
 
 	list_for_each(operation, &member->messages, struct operation, node) {
-		/* A pair that is queueing for a slot behind moving transfers is not stalled. */
-		if (member->transfers_moved &&
-		    atomic_load(&message_at(&member->site, operation->entry)->state) !=
-			    MESSAGE_POSTED)
+		const struct message_entry *entry = message_at(&member->site, operation->entry);
+
+		if ((activity != member->activity && message_state(entry) == MESSAGE_MATCHED) ||
+		    (busy_rank && message_partner(entry) == (int)busy_rank - 1))
 			operation->stalled_since_ns = 0;
 		longest = longer_stalled(longest, operation, now_ns);
 	}
-	member->transfers_moved = false;
+	member->activity = activity;
 	return longest;
 }
 
@@ -154,15 +160,16 @@ static void complain(struct member *member, const struct operation *operation, u
 	struct complaint *complaint = &member->area->complaint;
 	bool expired = waited_ns >= member->timeout_ns;
 
-	if (operation == member->complained_of && expired == member->expiry_told &&
+	if (operation == member->complained_of && expired == member->area->complaint.expired &&
 	    now_ns < member->next_complaint_ns)
 		return;
 	member->complained_of = operation;
-	member->expiry_told = expired;
+
 	member->next_complaint_ns =
 		now_ns + MIN(waited_ns * (is_message(operation) ? 3 : 1), LONGEST_SILENCE_NS);
-	if (expired)
-		member->next_complaint_ns = now_ns + COLLECTIVE_STALL_NS;
+	member->next_complaint_ns = MIN(member->next_complaint_ns,
+					expired ? now_ns + COLLECTIVE_STALL_NS
+						: clock_after(now_ns, member->timeout_ns / 3));
 	complaint->expired = expired;
 	complaint->message = operation->entry;
 	complaint->sequence = operation->sequence;
@@ -185,22 +192,34 @@ static void check_stalls(struct member *member, uint64_t now_ns)
 	const struct operation *longest =
 		collective && waited(collective, now_ns) >= waited(message, now_ns) ? collective
 										    : message;
+	bool expired = longest && waited(longest, now_ns) >= member->timeout_ns;
 	struct fault fault;
 
-	if (!longest)
-		return;
-	if (waited(longest, now_ns) >= clock_after(member->timeout_ns, VERDICT_NS)) {
+	if (!expired || longest != member->complained_of)
+		member->verdict_due_ns = now_ns + VERDICT_NS;
+	if (expired && member->area->complaint.expired && now_ns >= member->verdict_due_ns) {
 		describe(member, longest, FAULT_DAEMON_LOST, &fault);
 		fault_append(&fault, " timed out, and this node's daemon does not answer; "
 				     "raild may be stopped");
 		site_fail(&member->site, &fault);
-	} else if (waited(longest, now_ns) >= member->timeout_ns) {
+	} else if (expired) {
 		complain(member, longest, now_ns);
 	} else if (waited(collective, now_ns) >= COLLECTIVE_STALL_NS) {
 		complain(member, collective, now_ns);
-	} else if (waited(message, now_ns) >= MESSAGE_STALL_NS) {
+	} else if (waited(message, now_ns) >= MIN(MESSAGE_STALL_NS, member->timeout_ns / 3) &&
+		   message) {
+		/* Well before the timeout, so that one that is only queueing is excused in time. */
 		complain(member, message, now_ns);
 	}
+}
+
+/* Time for which this process was stopped, as by Ctrl-Z, is not held against the other ranks. */
+static void forget_stalls(struct member *member)
+{
+	list_for_each(operation, &member->collectives, struct operation, node)
+		operation->stalled_since_ns = 0;
+	list_for_each(operation, &member->messages, struct operation, node)
+		operation->stalled_since_ns = 0;
 }
 
 static bool exposes_memory(const struct list *operations)
@@ -223,7 +242,7 @@ static bool end_failed(struct member *member, uint64_t now_ns)
 		member->failed_since_ns = now_ns;
 	if (holder == SITE_DAEMON && member->daemon_lost)
 		holder = -1;
-	if (holder >= 0 && now_ns - member->failed_since_ns < HOLDER_NS)
+	if (holder >= 0 && now_ns < member->failed_since_ns + HOLDER_NS)
 		return false;
 	site_failure(site, &member->failure);
 	if (holder == SITE_DAEMON)
@@ -249,6 +268,8 @@ uint64_t member_watch(struct member *member, uint64_t now_ns)
 	if (member_is_idle(member))
 		return NEVER;
 	if (!site_failed(site) && now_ns >= member->next_watch_ns) {
+		if (now_ns >= member->next_watch_ns + SUSPENDED_NS)
+			forget_stalls(member);
 		member->next_watch_ns = now_ns + WATCH_NS;
 		check_stalls(member, now_ns);
 	}

@@ -16,6 +16,24 @@ void slot_announce_change(struct site *site)
 	site_wake(site, atomic_load(&site->header->slot_waiters));
 }
 
+uint64_t pair_activity(const struct site *site)
+{
+	uint64_t sum = (uint64_t)atomic_load(&site->header->slot_epoch) << 32;
+
+	for (uint32_t member = 0; member < site->member_count; member++) {
+		const struct member_area *area = &site->members[member];
+
+		for_each_bit(index, atomic_load(&area->slots_busy) & low_bits(site->tuning.slots)) {
+			const struct slot *slot = &area->slots[index];
+
+			sum += (uint32_t)slot->board.gather.cursor + slot->board.network_rounds +
+			       slot->marks[MESSAGE_SENDER].loaded +
+			       slot->marks[MESSAGE_RECEIVER].stored;
+		}
+	}
+	return sum;
+}
+
 /* The members that the pair's ends are, where they are on this site. */
 static uint64_t members_of(const struct site *site, const struct pair *pair)
 {

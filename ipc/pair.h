@@ -9,6 +9,9 @@ uint8_t slot_acquire(struct site *site, uint32_t member);
 /* Has every receiver with waiting pairs try them again. */
 void slot_announce_change(struct site *site);
 
+/* Changes whenever a pair on this site moves, and means nothing else. */
+uint64_t pair_activity(const struct site *site);
+
 /* Puts the pair on a slot that it holds and marks its entries on this site as running. */
 void pair_start(struct site *site, uint32_t member, uint32_t slot, const struct pair *pair);
 

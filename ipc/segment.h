@@ -94,6 +94,7 @@ struct match_table {
 	OWN_LINE _Atomic uint32_t inbox;   /* newest first; anyone pushes */
 	OWN_LINE _Atomic uint32_t lock;	   /* only ever tried, by the receiver or the daemon */
 	_Atomic uint32_t tried_epoch;	   /* slot_epoch when the waiting pairs were last tried */
+	struct entry_list arrivals;	   /* taken from the inbox, and not yet looked at */
 	struct entry_list sends, receives; /* unmatched, oldest first */
 	struct entry_list waiting;	   /* matched receives, in the order of pair_order.h */
 };
@@ -121,7 +122,8 @@ struct complaint {
 	_Atomic uint32_t serial;
 	uint32_t expired; /* the timeout has passed: it wants a verdict */
 	uint32_t message; /* an entry id, or zero for the collective */
-	uint32_t reserved;
+	/* The daemon's answer: this rank, less one, has matched the message and is busy. */
+	_Atomic uint32_t excused_by;
 	uint64_t sequence;
 	uint64_t waited_ns;
 	struct signature signature;

@@ -35,6 +35,7 @@ struct site {
 	uint64_t everyone;
 	uint32_t self; /* a member's index, or SITE_DAEMON */
 	uint32_t holds;
+	uint32_t entries_walked;	  /* wraps; for bounding work on lists of messages */
 	_Atomic bool has_raised;	  /* this participant has written its one fault */
 	struct fold_source *fold_sources; /* room for the widest fold */
 };

@@ -27,6 +27,7 @@ void client_unref(struct rail_client *client)
 		return;
 	if (client->page)
 		munmap(client->page, sizeof(*client->page));
+	memory_forget_all(client);
 	free(client);
 }
 
@@ -130,12 +131,14 @@ int rail_detach(rail_client *client)
 
 	if (r < 0)
 		return r;
-	while ((comm = first_comm(client))) {
-		if (!comm_mark_leaving_if_idle(comm))
-			site_fail_as(&comm->member.site, FAULT_ABORTED,
-				     "rank %u detached with operations pending", comm->member.rank);
+	pthread_mutex_lock(&client->lock);
+	list_for_each(each, &client->comms, struct rail_comm, in_client)
+		if (!comm_mark_leaving_if_idle(each))
+			site_fail_as(&each->member.site, FAULT_ABORTED,
+				     "rank %u detached with operations pending", each->member.rank);
+	pthread_mutex_unlock(&client->lock);
+	while ((comm = first_comm(client)))
 		rail_comm_destroy(comm);
-	}
 	helper_stop(client);
 	process_remove_client(client);
 	memory_unmap_all(client);

@@ -69,6 +69,8 @@ void process_remove_client(struct rail_client *client);
 int memory_use(struct rail_client *client, const void *buffer, uint64_t bytes,
 	       struct allocation **allocation);
 void memory_unmap_all(struct rail_client *client);
+/* Later, since a group that was never posted may still count as a user. */
+void memory_forget_all(struct rail_client *client);
 
 /* helper.c: the thread that advances what no other thread is waiting for. */
 int helper_start(struct rail_client *client);

@@ -171,11 +171,12 @@ int rail_comm_destroy(rail_comm *comm)
 	pthread_mutex_lock(&comm->client->lock);
 	list_remove(&comm->in_client);
 	pthread_mutex_unlock(&comm->client->lock);
-	/* Other threads' requests have ended too, so they are on their way out. */
+	/* Other threads' requests on it have ended too, so they let go once they are awake. */
 	comm_lock(comm);
 	comm->closed = true;
 	while (comm->pollers || comm->sleepers) {
 		comm_unlock(comm);
+		client_page_wake(comm->client->page, SLEEPER_WAITER);
 		usleep(100);
 		comm_lock(comm);
 	}

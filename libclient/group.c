@@ -34,7 +34,7 @@ int group_add(struct rail_comm *comm, const struct call *call, rail_request **ou
 		return error_set(RAIL_ERR_ARGUMENT, "within a group the request must be NULL; "
 						    "rail_group_end() yields one for all");
 	comm_lock(comm);
-	r = request_prepare(comm, call, &request);
+	r = request_prepare(comm, call, false, &request);
 	comm_unlock(comm);
 	if (r < 0)
 		return r;

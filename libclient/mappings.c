@@ -5,6 +5,9 @@
 
 #include "libclient/comm.h"
 
+/* The lock is held meanwhile, so an abort waits for it. Giving up only leads to another try. */
+#define MAP_PATIENCE_NS (400 * NS_PER_MS)
+
 struct mapping {
 	struct list node;
 	char *base;
@@ -62,7 +65,7 @@ static int fetch(struct rail_comm *comm, struct mapping *mapping)
 						       .handle = mapping->handle } };
 	struct control_answer answer;
 	struct control_fds fds;
-	int r = rpc_call(&comm->client->rpc, &request, -1, RPC_PATIENCE_NS, &answer, &fds, 1);
+	int r = rpc_call(&comm->client->rpc, &request, -1, MAP_PATIENCE_NS, &answer, &fds, 1);
 
 	/* What became of the owner or the daemon is reported by those who watch for it. */
 	if (r < 0)

@@ -178,7 +178,13 @@ int rail_mem_free(rail_client *client, void *memory)
 
 void memory_unmap_all(struct rail_client *client)
 {
+	for (size_t i = 0; i < client->allocation_count; i++)
+		munmap(client->allocations[i]->base, client->allocations[i]->bytes);
+}
+
+void memory_forget_all(struct rail_client *client)
+{
 	while (client->allocation_count)
-		discard(client->allocations[--client->allocation_count]);
+		free(client->allocations[--client->allocation_count]);
 	free(client->allocations);
 }

@@ -44,12 +44,13 @@ void request_free_spares(struct rail_comm *comm)
 	}
 }
 
-static int share_buffer(struct rail_comm *comm, const void *buffer, uint64_t bytes,
-			struct allocation **allocation, struct buffer_ref *ref)
+/* Keeps the buffer's allocation, if it has one, from being freed; with `ref`, also shares it. */
+static int use_buffer(struct rail_comm *comm, const void *buffer, uint64_t bytes,
+		      struct allocation **allocation, struct buffer_ref *ref)
 {
 	int r = bytes ? memory_use(comm->client, buffer, bytes, allocation) : 0;
 
-	if (!*allocation)
+	if (!*allocation || !ref)
 		return r;
 	*ref = (struct buffer_ref){ .offset =
 					    (uint64_t)((const char *)buffer - (*allocation)->base),
@@ -58,16 +59,15 @@ static int share_buffer(struct rail_comm *comm, const void *buffer, uint64_t byt
 	return mappings_expose(comm, *allocation);
 }
 
-static int share_buffers(struct rail_request *request, const struct call *call)
+static int use_buffers(struct rail_request *request, const struct call *call, bool share)
 {
 	struct descriptor *descriptor = &request->operation.descriptor;
-	int r = share_buffer(request->comm, call->input,
-			     call->input_is_overwritten ? 0 : call->input_bytes,
-			     &request->allocations[0], &descriptor->input);
+	int r = use_buffer(request->comm, call->input, call->input_bytes, &request->allocations[0],
+			   share && !call->input_is_overwritten ? &descriptor->input : NULL);
 
 	return r < 0 ? r
-		     : share_buffer(request->comm, call->output, call->output_bytes,
-				    &request->allocations[1], &descriptor->output);
+		     : use_buffer(request->comm, call->output, call->output_bytes,
+				  &request->allocations[1], share ? &descriptor->output : NULL);
 }
 
 /* An empty block is nowhere, whatever its offset says. */
@@ -98,10 +98,11 @@ static int copy_table(struct rail_request *request, const struct block_sides *bl
 	return 0;
 }
 
-int request_prepare(struct rail_comm *comm, const struct call *call, struct rail_request **out)
+int request_prepare(struct rail_comm *comm, const struct call *call, bool is_blocking,
+		    struct rail_request **out)
 {
 	struct rail_request *request = comm->spare_requests;
-	bool is_message = call->descriptor.signature.kind >= OP_SEND;
+	bool is_message = call->descriptor.signature.kind >= OP_SEND, share;
 	struct operation *operation;
 	int r = 0;
 
@@ -125,10 +126,11 @@ int request_prepare(struct rail_comm *comm, const struct call *call, struct rail
 	operation->small = !is_message && comm->client->claims &&
 			   call->input_bytes <= comm->small_bytes &&
 			   call->output_bytes <= SMALL_OUTPUT_BYTES;
-	/* What is copied through the segment anyway needs no looking up. */
-	if (is_message ? call->input_bytes + call->output_bytes > MESSAGE_EAGER_BYTES
-		       : !operation->small)
-		r = share_buffers(request, call);
+	share = is_message ? call->input_bytes + call->output_bytes > MESSAGE_EAGER_BYTES
+			   : !operation->small;
+	/* A blocking call that copies through the segment anyway has no need to look them up. */
+	if (share || !is_blocking)
+		r = use_buffers(request, call, share);
 	if (r >= 0 && call->blocks)
 		r = copy_table(request, call->blocks);
 	if (r < 0) {
@@ -209,9 +211,11 @@ static int post_and_wait(struct rail_comm *comm, struct rail_request *request)
 
 		comm_unlock(comm);
 		attendance_wait(&attendance, request_is_done, request, NEVER);
+		attendance_end(&attendance);
 		comm_lock(comm);
+	} else {
+		wait_leave(comm);
 	}
-	wait_leave(comm);
 	r = r < 0 ? r : result_of(request);
 	request_retire_and_unlock(request);
 	return r;
@@ -228,7 +232,7 @@ int request_submit(struct rail_comm *comm, const struct call *call, rail_request
 	if (r < 0)
 		return r;
 	comm_lock(comm);
-	r = request_prepare(comm, call, &request);
+	r = request_prepare(comm, call, !out, &request);
 	if (r < 0) {
 		comm_unlock(comm);
 		return r;

@@ -41,7 +41,8 @@ struct rail_request {
 int request_submit(struct rail_comm *comm, const struct call *call, rail_request **request);
 
 /* These need the communicator's lock. */
-int request_prepare(struct rail_comm *comm, const struct call *call, struct rail_request **request);
+int request_prepare(struct rail_comm *comm, const struct call *call, bool is_blocking,
+		    struct rail_request **request);
 /* Gives back a request that has ended or was never posted, and drops the lock. */
 void request_retire_and_unlock(struct rail_request *request);
 void request_ended(struct member *member, struct operation *operation);

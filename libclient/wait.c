@@ -1,5 +1,7 @@
 #include "libclient/wait.h"
 
+#include <unistd.h>
+
 #include "base/spin.h"
 
 #define BRIEF_POLLS 48
@@ -40,8 +42,9 @@ void wait_hand_over(struct rail_comm *comm)
 		return;
 	comm->needs_helper = true;
 	wait_arm(comm, whom);
-	/* The first look often only opens an operation, which leaves nothing for anyone to do. */
-	for (int look = 0; look < 2; look++)
+	/* The first look often only opens an operation, which leaves the helper nothing to do. A
+	 * sleeping waiter is always woken, since everyone leaves the claiming to it. */
+	for (int look = 0; look < 2 && whom == SLEEPER_HELPER; look++)
 		if (!member_progress(member, false) && !site_failed(&member->site))
 			return;
 	if (!member_is_idle(member))
@@ -120,15 +123,22 @@ static bool poll_comm(struct rail_comm *comm, uint64_t now_ns, uint64_t *deadlin
 	return moved;
 }
 
+/* Lets go of a communicator that is being destroyed: the rest of a group may take long yet. */
 static bool poll_all(struct attendance *attendance, uint64_t now_ns)
 {
 	uint64_t unused = NEVER;
 	bool moved = false;
 
-	for (uint32_t i = 0; i < attendance->count; i++) {
-		comm_lock(attendance->comms[i]);
-		moved |= poll_comm(attendance->comms[i], now_ns, &unused);
-		comm_unlock(attendance->comms[i]);
+	for (uint32_t i = attendance->count; i--;) {
+		struct rail_comm *comm = attendance->comms[i];
+
+		comm_lock(comm);
+		moved |= poll_comm(comm, now_ns, &unused);
+		if (comm->closed) {
+			wait_leave(comm);
+			attendance->comms[i] = attendance->comms[--attendance->count];
+		}
+		comm_unlock(comm);
 	}
 	return moved;
 }
@@ -178,8 +188,10 @@ bool attendance_wait(struct attendance *attendance, bool (*done)(void *), void *
 		if (now_ns >= deadline_ns)
 			return done(context);
 		/* A sleep that only ran out is no reason to start spinning again. */
-		if (!moved && !done(context) && !spin_wait(&spin, now_ns) && attendance->count)
-			moved = sleep_once(attendance, done, context, now_ns, deadline_ns);
+		if (!moved && !done(context) && !spin_wait(&spin, now_ns))
+			moved = attendance->count
+					? sleep_once(attendance, done, context, now_ns, deadline_ns)
+					: usleep(PARTIAL_SLEEP_NS / NS_PER_US) < 0;
 		if (moved)
 			spin_reset(&spin);
 	}

@@ -38,7 +38,7 @@ void departures_announce(struct hosted *hosted)
 {
 	struct site *site = &hosted->site;
 
-	if (hosted->outbox.head)
+	if (hosted->outbox.head || !list_empty(&hosted->owing))
 		return;
 	for_each_bit(member, hosted->unannounced) {
 		const struct departure *departure = &site->departures[site_rank(site, member)];

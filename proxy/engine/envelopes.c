@@ -102,7 +102,7 @@ bool envelopes_flush(struct hosted *hosted)
 
 /* ---- Frames from other sites ---- */
 
-static bool take_envelope(struct hosted *hosted, struct peer_site *peer,
+static bool take_envelope(struct hosted *hosted, const struct peer_site *peer,
 			  const struct envelope_frame *envelope, size_t bytes)
 {
 	const struct descriptor *send = &envelope->descriptor;
@@ -131,8 +131,6 @@ static bool take_envelope(struct hosted *hosted, struct peer_site *peer,
 	member = site->topology->local_of[send->peer];
 	inbox_push(site, &site->members[member].match.inbox, envelope->entry);
 	site_wake(site, BIT(member));
-	peer->envelopes_received++;
-	departures_apply_due(hosted, peer);
 	return true;
 }
 
@@ -211,4 +209,6 @@ void envelopes_take_frame(struct hosted *hosted, struct peer_site *peer, const s
 		sound = take_message_offer(hosted, peer, about);
 	if (!sound)
 		hosted_fail_protocol(hosted, peer, "a frame that makes no sense");
+	peer->envelopes_received += frame->kind == FRAME_ENVELOPE || frame->kind == FRAME_RECEIVED;
+	departures_apply_due(hosted, peer);
 }

@@ -218,10 +218,10 @@ bool hosted_may_work(struct hosted *hosted, uint64_t bytes)
 {
 	if (bytes <= LIGHT_WORK_BYTES)
 		return true;
-	hosted->hungry = true;
-	if (hosted->has_worked || (hosted->engine->turn && hosted->engine->turn != hosted))
+	if (hosted->hungry++ != hosted->favoured ||
+	    (hosted->engine->turn && hosted->engine->turn != hosted))
 		return false;
-	hosted->has_worked = true;
+	hosted->turns++;
 	return true;
 }
 
@@ -266,7 +266,9 @@ bool hosted_progress(struct hosted *hosted)
 {
 	bool moved = false;
 
-	hosted->hungry = hosted->has_worked = false;
+	/* Its runs take turns, so that a long one does not starve those after it. */
+	hosted->favoured = hosted->hungry ? hosted->turns % hosted->hungry : 0;
+	hosted->hungry = 0;
 	if (!hosted_has_failed(hosted) && !hosted->closing) {
 		moved = collectives_progress(hosted);
 		moved |= messages_progress(hosted);
@@ -275,10 +277,11 @@ bool hosted_progress(struct hosted *hosted)
 	}
 	if (!hosted_has_failed(hosted) && hosted->unannounced) {
 		moved |= envelopes_flush(hosted);
+		moved |= peers_settle(hosted, true);
 		departures_announce(hosted);
 	}
 	regions_release_unused(hosted);
-	moved |= hosted->hungry;
+	moved |= hosted->hungry > 0;
 	if (moved || hosted->active_ns == NEVER)
 		hosted->active_ns = hosted->engine->now_ns;
 	return moved;

@@ -32,15 +32,20 @@ static void compare_witnesses(struct hosted *hosted, uint32_t from,
 static void weigh_message(struct hosted *hosted, uint32_t from, const struct answer_notice *answer)
 {
 	const struct topology *topology = hosted->site.topology;
-	const struct peer_site *peer = &hosted->peers[from];
+	struct peer_site *peer = &hosted->peers[from];
 	struct inquiry *inquiry = &hosted->inquiry;
-	int partner = inquiry->descriptor.peer;
+	int partner = inquiry->partner;
 	bool remote = from != hosted->site.index;
 	bool has_partner = partner != ANY_SOURCE && topology->site_of[partner] == from;
 	bool in_transit = remote && (answer->envelopes_sent > peer->envelopes_received ||
 				     answer->envelopes_received < peer->envelopes_asked);
 
-	if (has_partner && !in_transit && inquiry_message_state(hosted) == MESSAGE_POSTED)
+	if (answer->activity != peer->activity)
+		peer->active_ns = hosted->engine->now_ns;
+	peer->activity = answer->activity;
+	if (has_partner && remote && !in_transit && answer->send_is_queued)
+		inquiry->excused = peer->active_ns > inquiry->posted_ns;
+	else if (has_partner && !in_transit && inquiry_message_state(hosted) == MESSAGE_POSTED)
 		inquiry->absent[from] |= BIT(topology->local_of[partner]);
 	else if (in_transit || (has_partner && remote))
 		inquiry->awaited_site = from;
@@ -70,7 +75,7 @@ void inquiry_take_answer(struct hosted *hosted, uint32_t from, const struct answ
 static bool must_ask(const struct hosted *hosted, uint32_t site)
 {
 	const struct topology *topology = hosted->site.topology;
-	int partner = hosted->inquiry.descriptor.peer;
+	int partner = hosted->inquiry.partner;
 
 	if (site == hosted->site.index)
 		return true;
@@ -84,13 +89,15 @@ static void ask(struct hosted *hosted)
 {
 	struct inquiry *inquiry = &hosted->inquiry;
 	struct notice notice = { .kind = NOTICE_QUERY,
-				 .query = { ++inquiry->serial, inquiry->sequence } };
+				 .query = { ++inquiry->serial, inquiry->sequence, inquiry->send,
+					    0 } };
 	struct answer_notice own;
 
 	inquiry->deadline_ns = hosted->engine->now_ns + ANSWER_NS;
 	inquiry->quiet_until_ns = hosted->engine->now_ns + QUIET_NS;
 	inquiry->awaited_site = NO_SITE;
 	inquiry->witness = -1;
+	inquiry->excused = false;
 	inquiry->unanswered = 0;
 	list_remove(&inquiry->node);
 	list_append(&hosted->engine->inquiring, &inquiry->node);
@@ -107,6 +114,20 @@ static void ask(struct hosted *hosted)
 	}
 	own = survey_site(hosted, hosted->site.index, &notice.query);
 	inquiry_take_answer(hosted, hosted->site.index, &own);
+}
+
+static void find_partner(struct hosted *hosted, const struct message_entry *entry)
+{
+	struct inquiry *inquiry = &hosted->inquiry;
+	uint32_t send = *(const volatile uint32_t *)&entry->partner;
+
+	inquiry->partner = inquiry->descriptor.peer;
+	inquiry->send = inquiry->descriptor.signature.kind == OP_SEND ? inquiry->message : 0;
+	if (!inquiry->send && message_state(entry) != MESSAGE_POSTED &&
+	    message_at(&hosted->site, send)) {
+		inquiry->partner = (int)message_rank(send);
+		inquiry->send = send;
+	}
 }
 
 static void begin(struct hosted *hosted, uint32_t member, const struct complaint *complaint)
@@ -128,6 +149,8 @@ static void begin(struct hosted *hosted, uint32_t member, const struct complaint
 	inquiry->descriptor = descriptor;
 	inquiry->expired = complaint->expired;
 	inquiry->posted_ns = hosted->engine->now_ns - complaint->waited_ns;
+	if (complaint->message)
+		find_partner(hosted, entry);
 	hosted->insist = true;
 	ask(hosted);
 }

@@ -213,6 +213,7 @@ static bool settle(struct hosted *hosted, struct peer_site *peer)
 		hosted, peer, peer->received_count ? FRAME_RECEIVED : FRAME_CREDIT, bytes);
 
 	if (frame) {
+		peer->envelopes_sent += peer->received_count > 0;
 		memcpy(frame->entries, peer->received, bytes - sizeof(*frame));
 		peer_commit(peer, bytes);
 	} else if (!peer->lost) {

@@ -168,7 +168,8 @@ static bool run_slot(struct hosted *hosted, uint32_t member, uint32_t slot)
 	if (run_is_done(&run->pair.run) && !run->network.moving) {
 		pair_run_finish(&run->pair, &hosted->site);
 		holder->running &= ~BIT(slot);
-		moved |= run->network.run != NULL;
+		/* Nobody rings the daemon for a slot that it has freed itself. */
+		moved |= run->network.run || hosted->matched.head;
 	}
 	return moved;
 }

@@ -46,7 +46,7 @@ struct peer_site {
 	char *stored; /* offers that came before their receive was armed; allocated on first use */
 	struct list in_storing;
 
-	uint64_t envelopes_sent, envelopes_received;
+	uint64_t envelopes_sent, envelopes_received; /* with the frames of their receipts */
 	uint32_t received[RECEIVED_BATCH]; /* its eager sends that it has not yet been told about */
 	uint32_t received_count, received_bytes;
 	bool received_urgent;
@@ -56,6 +56,8 @@ struct peer_site {
 	uint64_t envelopes_due;
 	uint32_t departed;
 	uint64_t envelopes_asked; /* envelopes_sent when the inquiry began */
+	uint64_t activity,
+		active_ns; /* by its latest answer; and when that differed from the last */
 	bool answered;
 };
 
@@ -85,6 +87,9 @@ struct inquiry {
 	uint64_t posted_ns, deadline_ns, quiet_until_ns;
 	bool expired;
 	uint32_t member, message;
+	int partner;   /* the rank at its other end, or ANY_SOURCE */
+	uint32_t send; /* the message's send, if that is known */
+	bool excused;  /* it is queueing behind transfers that move */
 	uint64_t sequence;
 	struct descriptor descriptor;
 	uint32_t unanswered;
@@ -109,7 +114,8 @@ struct hosted {
 	struct peer_site *peers; /* by site */
 	struct list in_sites, in_hot, in_blocked;
 	uint64_t active_ns;
-	bool hungry, has_worked; /* this round: it has heavy work to do, and has done a piece */
+	/* Pieces of heavy work that it has asked to do this round, and which of them it may. */
+	uint32_t hungry, favoured, turns;
 	bool insist; /* a waiting member has been slow to claim: do not leave it to that member */
 	uint64_t daemon_chunks;
 

@@ -44,12 +44,17 @@ static void survey_collective(struct hosted *hosted, uint64_t sequence,
 	}
 }
 
-static void survey_messages(struct hosted *hosted, struct answer_notice *answer)
+static void survey_messages(struct hosted *hosted, uint32_t send, struct answer_notice *answer)
 {
+	const struct message_entry *entry = message_at(&hosted->site, send);
+
+	answer->activity = pair_activity(&hosted->site);
+	answer->send_is_queued = entry && atomic_load(&entry->state) == MESSAGE_MATCHED;
 	for_each_slot_run(run, hosted) {
 		run_refresh(&run->pair.run);
 		if (pair_run_is_current(&run->pair, &hosted->site))
 			answer->stuck |= run_laggards(&run->pair.run);
+		answer->send_is_queued &= run->pair.pair.send != send;
 		if (answer->awaited_site == NO_SITE)
 			answer->awaited_site = network_awaited_site(&run->network);
 	}
@@ -69,7 +74,7 @@ struct answer_notice survey_site(struct hosted *hosted, uint32_t asker,
 	if (query->sequence)
 		survey_collective(hosted, query->sequence, &answer);
 	else
-		survey_messages(hosted, &answer);
+		survey_messages(hosted, query->send, &answer);
 	for (uint32_t member = 0; member < site->member_count; member++)
 		if (atomic_load(&site->members[member].participant.busy))
 			answer.stuck |= BIT(member);

@@ -82,7 +82,7 @@ static void find_reason(struct hosted *hosted)
 			     count > 1 ? "are" : "is");
 	} else if (inquiry->awaited_site != NO_SITE) {
 		blame_link(hosted, inquiry->awaited_site, "which carries no data");
-	} else if (inquiry->message && inquiry->descriptor.peer == ANY_SOURCE) {
+	} else if (inquiry->message && inquiry->partner == ANY_SOURCE) {
 		fault_set(reason, FAULT_TIMEOUT, ", and no rank has posted %s", missing);
 	} else {
 		fault_set(reason, FAULT_TIMEOUT, " with every rank present");
@@ -135,6 +135,12 @@ void inquiry_conclude(struct hosted *hosted)
 	struct fault verdict;
 
 	list_remove(&hosted->inquiry.node);
+	if (hosted->inquiry.excused) {
+		hosted->inquiry.reason.code = 0;
+		atomic_store(&hosted->site.members[hosted->inquiry.member].complaint.excused_by,
+			     (uint32_t)hosted->inquiry.partner + 1);
+		return;
+	}
 	find_reason(hosted);
 	if (hosted->inquiry.expired && inquiry_verdict(hosted, &verdict))
 		site_fail(&hosted->site, &verdict);

@@ -76,7 +76,8 @@ struct gone_notice {
 
 struct query_notice {
 	uint64_t serial;
-	uint64_t sequence; /* zero for a question about messages */
+	uint64_t sequence;	 /* zero for a question about messages */
+	uint32_t send, reserved; /* the entry of the send in question, if it is known */
 };
 
 #define NO_SITE UINT32_MAX
@@ -86,6 +87,8 @@ struct answer_notice {
 	uint64_t absent; /* members that have not posted the collective */
 	uint64_t stuck;	 /* members that others are waiting for in mid-operation */
 	uint64_t envelopes_sent, envelopes_received; /* between the two sites */
+	uint64_t activity;			     /* see pair_activity() */
+	uint32_t send_is_queued, reserved;	     /* it is matched, and waits for a slot here */
 	struct signature signature;
 	uint32_t witness;      /* the member that posted `signature`, plus one; zero if none did */
 	uint32_t awaited_site; /* one that a transfer is waiting on, or NO_SITE */

@@ -155,6 +155,62 @@ static void absent_behind_a_dead_link(uint64_t seed)
 	sim_free(scene.sim);
 }
 
+/* As Ctrl-Z does to a whole job. The rank that was about to post then does. */
+static void suspension(uint64_t seed)
+{
+	struct scene scene = set_scene(seed, 1 + seed % 3);
+
+	for (uint32_t rank = 0; rank < scene.comm->size; rank++)
+		if (rank != scene.culprit->member.rank)
+			collective_post(&scene.work, rank);
+	sim_run_for(scene.sim, NS_PER_S);
+	scene.sim->now_ns += 3 * SIM_TIMEOUT_NS;
+	sim_run_for(scene.sim, 200 * NS_PER_MS);
+	collective_post(&scene.work, scene.culprit->member.rank);
+	sim_run(scene.sim);
+	collective_check_all(&scene.work);
+	sim_free(scene.sim);
+}
+
+static void lowered_timeout(uint64_t seed)
+{
+	struct scene scene = set_scene(seed, 1 + seed % 3);
+	struct sim_rank *waiter = &scene.comm->ranks[!scene.culprit->member.rank];
+
+	sim_rank_stop(scene.culprit);
+	for (uint32_t rank = 0; rank < scene.comm->size; rank++)
+		if (rank != scene.culprit->member.rank)
+			collective_post(&scene.work, rank);
+	sim_run_for(scene.sim, 4 * NS_PER_S);
+	waiter->member.timeout_ns = NS_PER_S;
+	expect_all_fail(&scene, FAULT_TIMEOUT, scene.culprit_name);
+	sim_free(scene.sim);
+}
+
+/* Threads read the clock before they take the lock, so a member may see time run backward. */
+static void a_holder_is_awaited_whatever_the_clock(UNUSED void **state)
+{
+	struct sim *sim = sim_new(1, 1, 2);
+	struct sim_rank *ranks = sim_comm_new(sim, 2, true)->ranks;
+	struct sim_operation *receive;
+	struct sim_buffer *buffer;
+
+	do
+		buffer = sim_buffer_new(&ranks[0], LARGE_WORDS, 0);
+	while (!buffer->handle);
+	receive = sim_post_message(&ranks[0], OP_RECV, 1, 0, buffer);
+	assert_true(site_hold(&ranks[1].member.site));
+	site_fail_as(&ranks[0].member.site, FAULT_ABORTED, "aborted");
+	member_watch(&ranks[0].member, sim->now_ns);
+	member_watch(&ranks[0].member, sim->now_ns - 1);
+	assert_false(receive->ended);
+	site_release(&ranks[1].member.site);
+	member_watch(&ranks[0].member, sim->now_ns);
+	assert_true(receive->ended);
+	assert_null(strstr(ranks[0].member.failure.text, "holds"));
+	sim_free(sim);
+}
+
 static void lost_daemon(uint64_t seed)
 {
 	struct scene scene = set_scene(seed, 2 + seed % 3);
@@ -292,6 +348,8 @@ SEEDED(abort_needs_no_peer, abort_while_stalled)
 SEEDED(a_timeout_names_the_absent_rank, absence)
 SEEDED(a_timeout_names_the_stalled_link, stalled_link)
 SEEDED(a_silent_node_is_blamed_before_an_absent_rank, absent_behind_a_dead_link)
+SEEDED(a_suspended_job_does_not_time_out, suspension)
+SEEDED(a_lowered_timeout_still_gets_a_verdict, lowered_timeout)
 SEEDED(a_lost_daemon_is_not_a_flap, lost_daemon)
 SEEDED(every_mismatch_is_found_before_the_timeout, mismatch)
 SEEDED(a_completed_send_outlives_its_sender, exit_after_sending)
@@ -305,6 +363,9 @@ int main(void)
 		cmocka_unit_test(a_timeout_names_the_absent_rank),
 		cmocka_unit_test(a_timeout_names_the_stalled_link),
 		cmocka_unit_test(a_silent_node_is_blamed_before_an_absent_rank),
+		cmocka_unit_test(a_suspended_job_does_not_time_out),
+		cmocka_unit_test(a_lowered_timeout_still_gets_a_verdict),
+		cmocka_unit_test(a_holder_is_awaited_whatever_the_clock),
 		cmocka_unit_test(a_lost_daemon_is_not_a_flap),
 		cmocka_unit_test(every_mismatch_is_found_before_the_timeout),
 		cmocka_unit_test(a_completed_send_outlives_its_sender),

@@ -49,8 +49,8 @@ extern "C" {
 
 #define RAIL_MAX_RANKS 16384
 /* A send of at most this many bytes completes without waiting for its receive, if the sender has
- * credit. On each communicator it has enough for 512 messages holding 256 KiB. Credit returns when
- * a message is received: at once on one node, and a moment later from another. */
+ * credit: on each communicator, 1,024 unreceived messages that fit an arena of 1 MiB in whole KiB.
+ * Credit returns when a message is received; from another node, a moment later. */
 #define RAIL_EAGER_BYTES 32768
 /* Sends, and receives, that one rank may have pending on one communicator. */
 #define RAIL_MAX_MESSAGES 1024
@@ -197,6 +197,7 @@ RAIL_API int rail_comm_size(const rail_comm *comm);
  * Ranks must agree on kind, type, reduction, root, exact mode and count. This is always checked.
  */
 
+/* Such a receive fails once every other rank has gone. */
 #define RAIL_ANY_SOURCE (-1)
 
 typedef struct rail_received {
