@@ -16,6 +16,7 @@ railctl = executable(
   'run/supervisor.c',
   'status/command.c',
   'status/print.c',
+  'status/private.c',
   'status/query.c',
   dependencies: [librail, ipc, jansson, cc.find_library('m')],
   install: true,

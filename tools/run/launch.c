@@ -22,10 +22,17 @@
 /* For names such as "/railyard.XXXXXX/n255/client.sock". */
 #define ROOM_FOR_NAMES 64
 
+const char *launch_dir_parent(void)
+{
+	const char *parent = getenv("TMPDIR");
+
+	return parent && *parent ? parent : "/tmp";
+}
+
 /* The path is absolute, since a rank may change its directory. */
 static int prepare_dir(const struct launch *launch, char dir[PATH_MAX])
 {
-	const char *parent = getenv("TMPDIR");
+	const char *parent = launch_dir_parent();
 
 	if (launch->shared_dir) {
 		if (realpath(launch->shared_dir, dir))
@@ -34,12 +41,10 @@ static int prepare_dir(const struct launch *launch, char dir[PATH_MAX])
 			  launch->shared_dir, strerror(errno));
 		return -ENOENT;
 	}
-	if (!parent || !*parent)
-		parent = "/tmp";
 	if (realpath(parent, dir)) {
 		size_t length = strlen(dir);
 
-		snprintf(dir + length, PATH_MAX - length, "/railyard.XXXXXX");
+		snprintf(dir + length, PATH_MAX - length, "/" LAUNCH_DIR_PREFIX "XXXXXX");
 		if (length > PATH_MAX - ROOM_FOR_NAMES)
 			errno = ENAMETOOLONG;
 		else if (mkdtemp(dir))

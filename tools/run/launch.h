@@ -5,6 +5,7 @@
 
 #define LAUNCH_MAX_NODES 256
 #define LAUNCH_MAX_SETTINGS 64
+#define LAUNCH_DIR_PREFIX "railyard."
 
 struct launch {
 	uint32_t ranks, nodes;
@@ -15,5 +16,7 @@ struct launch {
 	char **program;
 };
 
+/* Where each job's private daemons get a directory, whose name has the prefix. */
+const char *launch_dir_parent(void);
 /* Returns the exit status, or ends the process by the signal that interrupted the job. */
 int launch_run(const struct launch *launch);

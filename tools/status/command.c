@@ -6,6 +6,7 @@
 #include "ipc/run_dir.h"
 #include "tools/cli.h"
 #include "tools/status/print.h"
+#include "tools/status/private.h"
 #include "tools/status/query.h"
 
 static const char usage[] =
@@ -22,10 +23,12 @@ static int show(const char *chosen_dir, unsigned timeout_s, bool as_json)
 	struct fault fault;
 	char dir[PATH_MAX];
 	json_t *status;
+	int kind = run_dir_find(chosen_dir, dir, &fault);
 
-	if (run_dir_find(chosen_dir, dir, &fault) < 0 ||
-	    status_query(dir, timeout_s, &status, &fault) < 0) {
+	if (kind < 0 || status_query(dir, timeout_s, &status, &fault) < 0) {
 		cli_error("%s", fault.text);
+		if (kind != RUN_DIR_CHOSEN)
+			private_daemons_list();
 		return EXIT_FAILURE;
 	}
 	if (as_json) {
