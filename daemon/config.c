@@ -161,15 +161,26 @@ static int apply_transport(struct config *config, UNUSED const struct setting *s
 	return 0;
 }
 
-static int apply_relay(struct config *config, UNUSED const struct setting *setting, char *value,
-		       struct fault *fault)
+static int read_switch(bool *field, char *value, struct fault *fault)
 {
 	int yes = config_parse_boolean(value);
 
 	if (yes < 0)
 		return fault_set(fault, -EINVAL, "expected yes or no");
-	config->relay = yes;
+	*field = yes;
 	return 0;
+}
+
+static int apply_relay(struct config *config, UNUSED const struct setting *setting, char *value,
+		       struct fault *fault)
+{
+	return read_switch(&config->relay, value, fault);
+}
+
+static int apply_port_fallback(struct config *config, UNUSED const struct setting *setting,
+			       char *value, struct fault *fault)
+{
+	return read_switch(&config->port_fallback, value, fault);
 }
 
 static int apply_uring(struct config *config, UNUSED const struct setting *setting, char *value,
@@ -197,6 +208,7 @@ static const struct setting settings[] = {
 	{ "node.name", .apply = apply_name },
 	{ "node.listen", .apply = apply_listen, .names_resource = true },
 	{ "node.key_file", .apply = apply_key_file, .names_resource = true },
+	{ "node.port_fallback", .apply = apply_port_fallback },
 	{ "node.idle_exit",
 	  NUMBER(idle_exit_ns, QUANTITY_NS, NS_PER_MS, MAX_DURATION_NS, "never") },
 	{ "node.topology", .apply = refuse_topology },

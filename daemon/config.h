@@ -27,13 +27,14 @@ struct config {
 	uint8_t key[CLUSTER_KEY_BYTES]; /* a hash of the key file; zeros without one */
 
 	char node_name[NAME_BYTES]; /* node.name; default the host name */
-	uint64_t idle_exit_ns;	    /* node.idle_exit; zero, the default, is never */
-	const char *transport;	    /* link.transport: "auto" or "tcp" */
-	uint64_t link_bits_per_s;   /* link.rate; zero, the default, measures it */
-	uint64_t peer_timeout_ns;   /* link.timeout: a peer silent for this long is lost; 30 s */
-	bool relay;		    /* link.relay */
-	uint64_t max_qps;	    /* budget.qps; 256 */
-	uint64_t max_clients;	    /* budget.clients; 1024 */
+	bool port_fallback;	  /* node.port_fallback: with a key too, DEFAULT_PORT is optional */
+	uint64_t idle_exit_ns;	  /* node.idle_exit; zero, the default, is never */
+	const char *transport;	  /* link.transport: "auto" or "tcp" */
+	uint64_t link_bits_per_s; /* link.rate; zero, the default, measures it */
+	uint64_t peer_timeout_ns; /* link.timeout: a peer silent for this long is lost; 30 s */
+	bool relay;		  /* link.relay */
+	uint64_t max_qps;	  /* budget.qps; 256 */
+	uint64_t max_clients;	  /* budget.clients; 1024 */
 	uint64_t max_communicators; /* budget.communicators; 4096 */
 	uint64_t max_memory_bytes;  /* budget.memory, of rail_mem_alloc(); the machine's memory */
 	uint32_t slots;		    /* engine.slots; 8 */

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <sys/random.h>
 
+#include "ipc/run_dir.h"
 #include "libclient/comm.h"
 #include "libclient/launcher.h"
 #include "libclient/request.h"
@@ -9,6 +10,10 @@
 #define ID_MAGIC 0x31445952 /* "RYD1" */
 /* The daemon reports a join's timeout, with the absent ranks; this is for one that is stopped. */
 #define JOIN_GRACE_NS (3 * NS_PER_S)
+#define KEY_IGNORED                                                                               \
+	"RAIL_KEY_FILE is set, but this node's per-user daemon was started without a key and "    \
+	"cannot reach other nodes; it exits 10 s (RAIL_IDLE_EXIT) after its last client, so run " \
+	"again then"
 
 struct id_contents {
 	uint32_t magic, reserved;
@@ -53,6 +58,27 @@ static int read_options(rail_comm_options *options, const rail_comm_options *giv
 	return 0;
 }
 
+/* The job that starts a per-user daemon decides whether it has a key. */
+static bool key_is_ignored(const struct rail_client *client)
+{
+	const char *key_file = secure_getenv("RAIL_KEY_FILE");
+	struct fault ignored;
+	char dir[PATH_MAX];
+
+	return key_file && *key_file && !client->place.addresses[0].version &&
+	       run_dir_find(NULL, dir, &ignored) == RUN_DIR_PER_USER;
+}
+
+static void explain_refusal(const struct rail_client *client, const struct fault *refusal)
+{
+	if (refusal->code == FAULT_LINK && key_is_ignored(client))
+		error_set(FAULT_LINK, KEY_IGNORED);
+	else if (refusal->code == FAULT_TIMEOUT && key_is_ignored(client))
+		error_set(FAULT_TIMEOUT, KEY_IGNORED "; %s", refusal->text);
+	else
+		error_from(refusal);
+}
+
 static int join(struct rail_client *client, struct control_request *request,
 		const rail_comm_options *options, rail_comm **out)
 {
@@ -71,7 +97,7 @@ static int join(struct rail_client *client, struct control_request *request,
 	r = rpc_call(&client->rpc, request, -1, clock_after(timeout_ns, JOIN_GRACE_NS), &answer,
 		     &fds, 1);
 	if (r < 0)
-		error_from(&answer.fault);
+		explain_refusal(client, &answer.fault);
 	else
 		r = comm_open(comm, client, &answer.object, fds.fds[0], timeout_ns,
 			      client->exact || options->flags & RAIL_EXACT);
@@ -113,6 +139,13 @@ int rail_comm_join(rail_client *client, const rail_id *id, int rank, int size,
 	return join(client, &request, &options, comm);
 }
 
+static bool meets_beyond_loopback(const struct control_join *request)
+{
+	const struct address *first = &request->place.addresses[0];
+
+	return request->size > 1 && first->version && !address_is_loopback(first);
+}
+
 int rail_comm_join_env(rail_client *client, const rail_comm_options *given, rail_comm **comm)
 {
 	struct control_request request = { 0 };
@@ -122,7 +155,12 @@ int rail_comm_join_env(rail_client *client, const rail_comm_options *given, rail
 	if (r < 0 || (r = read_options(&options, given, comm)) < 0)
 		return r;
 	r = launcher_describe(&request.join, error_slot());
-	return r < 0 ? r : join(client, &request, &options, comm);
+	if (r < 0)
+		return r;
+	/* On the gathering node, the daemon would wait for ranks that cannot reach it. */
+	if (meets_beyond_loopback(&request.join) && key_is_ignored(client))
+		return error_set(FAULT_LINK, KEY_IGNORED);
+	return join(client, &request, &options, comm);
 }
 
 /* Every rank brings an id; each color uses that of its first rank. */
@@ -177,6 +215,11 @@ int rail_comm_split(rail_comm *comm, int color, int key, const rail_comm_options
 	r = rail_id_create(comm->client, &mine.id);
 	if (r >= 0)
 		r = rail_allgather(comm, &mine, ballots, sizeof(mine), RAIL_U8, NULL, NULL);
+	if (r == RAIL_ERR_MISMATCH)
+		fault_append(error_slot(),
+			     "; rank %u was in rail_comm_split(), which runs an all-gather that "
+			     "every rank must join by splitting too",
+			     comm->member.rank);
 	if (r >= 0 && color == RAIL_NO_COLOR)
 		*child = NULL;
 	else if (r >= 0)

@@ -248,6 +248,16 @@ static const struct launcher *find_wrapped(const struct launch *launch)
 	return outer;
 }
 
+/* Then mpirun's ranks have all inherited one RANK. */
+static bool mpirun_has_more_ranks(const struct launch *launch)
+{
+	struct fault ignored;
+	uint32_t size;
+
+	return read_number("OMPI_COMM_WORLD_SIZE", launch->size + 1, UINT32_MAX, &size, &ignored) ==
+	       0;
+}
+
 static int describe_plain(struct launch *launch, struct fault *fault)
 {
 	const char *step_nodes = variable("SLURM_STEP_NODELIST");
@@ -260,6 +270,11 @@ static int describe_plain(struct launch *launch, struct fault *fault)
 		describe_torchrun(launch);
 	else if (variable("RAIL_LAUNCH_ID"))
 		return 0;
+	else if (mpirun_has_more_ranks(launch))
+		return fault_set(fault, -EINVAL,
+				 "WORLD_SIZE is %u, but OMPI_COMM_WORLD_SIZE is %.20s; RANK and "
+				 "WORLD_SIZE look stale, so unset them before mpirun",
+				 launch->size, variable("OMPI_COMM_WORLD_SIZE"));
 	else if (wrapped)
 		return describe_with(wrapped, launch, fault);
 	else if (!variable("MASTER_ADDR") && !variable("RAIL_ROOT"))

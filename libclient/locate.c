@@ -48,7 +48,7 @@ struct start {
 	char key_file[PATH_MAX];
 	char log[PATH_MAX + sizeof("/" LOG_NAME)];
 	char idle_exit[128];
-	const char *argv[8];
+	const char *argv[10];
 	posix_spawnattr_t attributes;
 	posix_spawn_file_actions_t actions;
 	off_t log_offset; /* set by the helper: where this daemon's lines begin */
@@ -138,6 +138,8 @@ static int prepare_command(struct start *start, const char *dir, struct fault *f
 		start->idle_exit,
 		key_file ? "--key-file" : "--listen",
 		key_file ? start->key_file : "none",
+		key_file ? "--set" : NULL,
+		"node.port_fallback=yes",
 	};
 
 	memcpy(start->argv, argv, sizeof(argv));
@@ -299,6 +301,21 @@ static int refuse_connection(const char *dir, int error, struct fault *fault)
 			 strerror(-error));
 }
 
+static int connect_only(const char *dir, enum run_dir_kind kind, struct fault *fault)
+{
+	int fd = control_connect(dir, CLIENT_SOCKET_NAME, SOCK_SEQPACKET), r;
+
+	if (fd >= 0)
+		return fd;
+	r = refuse_connection(dir, fd, fault);
+	if (kind == RUN_DIR_SYSTEM && means_no_daemon(fd))
+		fault_append(
+			fault,
+			"; if %s is left over, remove it, and jobs will start per-user daemons",
+			dir);
+	return r;
+}
+
 static int connect_or_start(struct start *start, const char *dir, struct fault *fault)
 {
 	const struct timespec interval = clock_timespec(POLL_INTERVAL_NS);
@@ -346,10 +363,8 @@ int locate_daemon(const char *dir, char found[PATH_MAX], struct fault *fault)
 	}
 	if (r < 0)
 		return r;
-	if (r != RUN_DIR_PER_USER) {
-		r = control_connect(found, CLIENT_SOCKET_NAME, SOCK_SEQPACKET);
-		return r < 0 ? refuse_connection(found, r, fault) : r;
-	}
+	if (r != RUN_DIR_PER_USER)
+		return connect_only(found, r, fault);
 
 	start = calloc(1, sizeof(*start));
 	if (!start)

@@ -148,6 +148,24 @@ void joins_abandon(struct client *client)
 	}
 }
 
+void joins_report_seeking(const struct client *client,
+			  void (*visit)(void *context, const struct seeking_report *report),
+			  void *context)
+{
+	list_for_each(join, &client->joins, struct join, node) {
+		const struct application *application = &join->applicant.application;
+
+		if (!join->applied)
+			visit(context, &(struct seeking_report){
+					       .name = application->name,
+					       .rank = application->rank,
+					       .size = application->size,
+					       .address = seeker_address(&join->seeker),
+					       .setback = seeker_setback(&join->seeker),
+				       });
+	}
+}
+
 static void host_send(void *context, uint64_t node, const void *message, size_t bytes)
 {
 	struct daemon *daemon = context;
@@ -185,6 +203,18 @@ static void host_discard(void *context, uint64_t communicator)
 	site_records_discard(context, communicator);
 }
 
+/* The absent ranks may be waiting too, on another node or under another key. */
+static void refuse_for_timeout(struct join *join, struct fault fault)
+{
+	fault_append(&fault, " on node %s, which gathers them", join->applicant.gatherer.name);
+	if (!join->applicant.application.by_id)
+		fault_append(
+			&fault,
+			"; ranks must agree on that node, the uid, RAIL_JOB, "
+			"RAIL_LAUNCH_ID and the launcher's job and attempt, such as MASTER_PORT");
+	refuse(join, &fault);
+}
+
 static void host_finish(UNUSED void *context, struct applicant *applicant,
 			const struct fault *fault)
 {
@@ -197,6 +227,8 @@ static void host_finish(UNUSED void *context, struct applicant *applicant,
 		member_record_leave(member);
 	if (join->client->deaf) {
 		join_free(join);
+	} else if (fault && fault->code == FAULT_TIMEOUT) {
+		refuse_for_timeout(join, *fault);
 	} else if (fault) {
 		refuse(join, fault);
 	} else if (member) {

@@ -70,8 +70,11 @@ static int take_lock(int dir, const char *path, struct fault *fault)
 
 int directory_open(struct directory *directory, const char *path, struct fault *fault)
 {
+	/* Every user must reach the sockets. No other thread runs yet. */
+	mode_t mask = umask(0);
 	int r = make_with_parents(path), fd;
 
+	umask(mask);
 	if (r < 0)
 		return fault_set(fault, r, "cannot create %s: %s; choose another --dir", path,
 				 strerror(-r));

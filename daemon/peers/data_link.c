@@ -2,6 +2,9 @@
  * Gets the proxies their connections. Only the node with the lower id dials, each time with a
  * higher epoch; the other asks it to. A link to this very node is a socketpair.
  */
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+
 #include "base/log.h"
 #include "daemon/peers/peer.h"
 
@@ -35,8 +38,19 @@ static void attach(struct data_link *link, uint32_t epoch, int read_fd, int writ
 	link->warned = false;
 }
 
+/* A side that only awaits an acknowledgement sends nothing, so TCP must probe for it. */
+static void probe_when_quiet(int fd, const struct config *config)
+{
+	int quiet_s = (int)div_round_up(connection_patience_ns(config), NS_PER_S);
+
+	setsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &quiet_s, sizeof(quiet_s));
+	setsockopt(fd, IPPROTO_TCP, TCP_KEEPINTVL, &(int){ 1 }, sizeof(int));
+	setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int){ 1 }, sizeof(int));
+}
+
 void data_link_attach(struct data_link *link, uint32_t epoch, int fd)
 {
+	probe_when_quiet(fd, link->peer->peers->config);
 	attach(link, epoch, fd, fd);
 }
 

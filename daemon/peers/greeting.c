@@ -142,13 +142,20 @@ static void on_timeout(struct timer *timer)
 	finish(greeting);
 }
 
-static int watch_socket(struct greeting *greeting, struct event_loop *loop, int fd, uint32_t events)
+/* Left alone, TCP backs off for longer than link.timeout, and never tries another path. A break
+ * loses nothing, so it is harmless that a frozen peer's full window causes one too. */
+static int watch_socket(struct greeting *greeting, struct event_loop *loop,
+			const struct config *config, int fd, uint32_t events)
 {
+	unsigned patience_ms = (unsigned)(connection_patience_ns(config) / NS_PER_MS);
+
+	setsockopt(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, &patience_ms, sizeof(patience_ms));
 	setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
 	return watch_start(&greeting->watch, loop, fd, events, on_ready);
 }
 
-static int start_connecting(struct greeting *greeting, struct event_loop *loop)
+static int start_connecting(struct greeting *greeting, struct event_loop *loop,
+			    const struct config *config)
 {
 	struct sockaddr_storage address;
 	socklen_t length = address_to_socket(&greeting->remote, &address);
@@ -156,29 +163,29 @@ static int start_connecting(struct greeting *greeting, struct event_loop *loop)
 
 	if (fd >= 0 &&
 	    (connect(fd, (struct sockaddr *)&address, length) == 0 || errno == EINPROGRESS))
-		return watch_socket(greeting, loop, fd, EPOLLOUT);
+		return watch_socket(greeting, loop, config, fd, EPOLLOUT);
 	r = -errno;
 	descriptor_close(&fd);
 	return r;
 }
 
-void greeting_dial(struct greeting *greeting, struct event_loop *loop, const uint8_t *key,
+void greeting_dial(struct greeting *greeting, struct event_loop *loop, const struct config *config,
 		   const struct address *address, const struct introduction *mine,
 		   void (*done)(struct greeting *greeting))
 {
 	int r;
 
 	*greeting = (struct greeting){ .remote = *address, .mine = *mine, .done = done };
-	handshake_start(&greeting->handshake, SIDE_DIALER, key);
+	handshake_start(&greeting->handshake, SIDE_DIALER, config->key);
 	timer_init(&greeting->timeout, loop, on_timeout);
-	r = start_connecting(greeting, loop);
+	r = start_connecting(greeting, loop, config);
 	if (r < 0)
 		fail_socket(greeting, r);
 	timer_set_after(&greeting->timeout, r < 0 ? 0 : DIAL_TIMEOUT_NS);
 }
 
-int greeting_answer(struct greeting *greeting, struct event_loop *loop, const uint8_t *key, int fd,
-		    void (*done)(struct greeting *greeting))
+int greeting_answer(struct greeting *greeting, struct event_loop *loop, const struct config *config,
+		    int fd, void (*done)(struct greeting *greeting))
 {
 	struct sockaddr_storage address;
 	socklen_t length = sizeof(address);
@@ -189,6 +196,6 @@ int greeting_answer(struct greeting *greeting, struct event_loop *loop, const ui
 		return -ENOTCONN;
 	}
 	greeting->remote = address_from_socket((struct sockaddr *)&address);
-	handshake_start(&greeting->handshake, SIDE_LISTENER, key);
-	return watch_socket(greeting, loop, fd, EPOLLIN);
+	handshake_start(&greeting->handshake, SIDE_LISTENER, config->key);
+	return watch_socket(greeting, loop, config, fd, EPOLLIN);
 }

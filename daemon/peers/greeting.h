@@ -23,15 +23,21 @@ struct greeting {
 	struct introduction theirs; /* with its card imported and its wildcards filled in */
 };
 
+/* How long TCP may go without progress before the connection is given up and dialled again. */
+static inline uint64_t connection_patience_ns(const struct config *config)
+{
+	return CLAMP(config->peer_timeout_ns / 4, 250 * NS_PER_MS, 3 * NS_PER_S);
+}
+
 /* `done` is called once, from the loop, and may free the greeting. */
-void greeting_dial(struct greeting *greeting, struct event_loop *loop, const uint8_t *key,
+void greeting_dial(struct greeting *greeting, struct event_loop *loop, const struct config *config,
 		   const struct address *address, const struct introduction *mine,
 		   void (*done)(struct greeting *greeting));
 
 /* Takes `fd`, even on failure, and sets no time limit. `done` is called when the dialer has
  * proved the key or failed to; in the first case greeting_reply() completes the handshake. */
-int greeting_answer(struct greeting *greeting, struct event_loop *loop, const uint8_t *key, int fd,
-		    void (*done)(struct greeting *greeting));
+int greeting_answer(struct greeting *greeting, struct event_loop *loop, const struct config *config,
+		    int fd, void (*done)(struct greeting *greeting));
 int greeting_reply(struct greeting *greeting, const struct introduction *mine);
 
 static inline int greeting_take_socket(struct greeting *greeting)

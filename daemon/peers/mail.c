@@ -38,7 +38,7 @@ static int fill(int fd, void *buffer, size_t bytes, size_t *received)
 }
 
 void outbox_init(struct outbox *outbox, void (*acknowledged)(struct outbox *outbox),
-		 void (*broken)(struct outbox *outbox))
+		 void (*broken)(struct outbox *outbox, int error))
 {
 	*outbox = (struct outbox){ .acknowledged = acknowledged, .broken = broken };
 	list_init(&outbox->sent);
@@ -92,7 +92,7 @@ static void on_outbox_ready(struct watch *watch)
 
 	if (r < 0 && r != -EAGAIN) {
 		outbox_disconnect(outbox);
-		outbox->broken(outbox);
+		outbox->broken(outbox, r);
 		return;
 	}
 	flush(outbox);

@@ -32,11 +32,11 @@ struct outbox {
 	uint64_t acknowledgement;
 	size_t acknowledgement_bytes; /* read so far */
 	void (*acknowledged)(struct outbox *outbox);
-	void (*broken)(struct outbox *outbox); /* the socket has been closed */
+	void (*broken)(struct outbox *outbox, int error); /* the socket has been closed */
 };
 
 void outbox_init(struct outbox *outbox, void (*acknowledged)(struct outbox *outbox),
-		 void (*broken)(struct outbox *outbox));
+		 void (*broken)(struct outbox *outbox, int error));
 void outbox_fini(struct outbox *outbox);
 /* Takes `fd`, even on failure. */
 int outbox_connect(struct outbox *outbox, struct event_loop *loop, int fd);
@@ -46,6 +46,12 @@ void outbox_post(struct outbox *outbox, struct letter *letter);
 static inline bool outbox_empty(const struct outbox *outbox)
 {
 	return list_empty(&outbox->sent) && list_empty(&outbox->unsent);
+}
+
+/* Whether it is connected, and the kernel has taken every letter. */
+static inline bool outbox_flushed(const struct outbox *outbox)
+{
+	return watch_active(&outbox->watch) && list_empty(&outbox->unsent);
 }
 
 struct inbox {

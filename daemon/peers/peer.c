@@ -16,6 +16,7 @@ void peer_free(struct peer *peer)
 	inbox_disconnect(&peer->inbox);
 	timer_cancel(&peer->redial);
 	timer_cancel(&peer->silence);
+	timer_cancel(&peer->nudge);
 	timer_cancel(&peer->doom);
 	map_remove(&peer->peers->by_node, peer->card.node);
 	list_remove(&peer->node);
@@ -58,6 +59,28 @@ static void on_silence(struct timer *timer)
 	peer_lose(peer, &fault);
 }
 
+static void nudge_later(struct peer *peer)
+{
+	timer_set_after(&peer->nudge, connection_patience_ns(peer->peers->config) / 3);
+}
+
+/* If a letter arrived and only its answer was lost, TCP has nothing to resend, and would never
+ * find out that the connection is dead. */
+static void on_nudge(struct timer *timer)
+{
+	struct peer *peer = CONTAINER_OF(timer, struct peer, nudge);
+
+	if (outbox_flushed(&peer->outbox))
+		peers_send(peer->peers, peer->card.node, PEER_PING, NULL, 0);
+	nudge_later(peer);
+}
+
+void peer_await_answer(struct peer *peer)
+{
+	timer_set_after(&peer->silence, peer->peers->config->peer_timeout_ns);
+	nudge_later(peer);
+}
+
 static void on_doom(struct timer *timer)
 {
 	struct peer *peer = CONTAINER_OF(timer, struct peer, doom);
@@ -82,8 +105,7 @@ void peer_dial(struct peer *peer, struct greeting *greeting, enum connection_pur
 		.epoch = epoch,
 	};
 
-	greeting_dial(greeting, peers->loop, peers->config->key, &peer->card.rails[rail], &mine,
-		      done);
+	greeting_dial(greeting, peers->loop, peers->config, &peer->card.rails[rail], &mine, done);
 }
 
 /* Why the outcome of a dial shows that the daemon no longer runs, if it does. */
@@ -130,6 +152,11 @@ static void redial_soon(struct peer *peer)
 	peers_ping(peer->peers, peer->card.node);
 }
 
+static void move_to_next_rail(struct peer *peer)
+{
+	peer->dial_rail = (peer->dial_rail + 1) % peer->card.rail_count;
+}
+
 static void on_dialled(struct greeting *greeting)
 {
 	struct peer *peer = CONTAINER_OF(greeting, struct peer, dial);
@@ -140,7 +167,7 @@ static void on_dialled(struct greeting *greeting)
 	if (outcome == DIAL_ACCEPTED &&
 	    outbox_connect(&peer->outbox, peer->peers->loop, greeting_take_socket(greeting)) == 0)
 		return;
-	peer->dial_rail = (peer->dial_rail + 1) % peer->card.rail_count;
+	move_to_next_rail(peer);
 	redial_soon(peer);
 }
 
@@ -156,13 +183,22 @@ static void on_acknowledged(struct outbox *outbox)
 	struct peer *peer = CONTAINER_OF(outbox, struct peer, outbox);
 
 	peer->redial_ns = 0;
-	timer_set_after(&peer->silence,
-			outbox_empty(outbox) ? NEVER : peer->peers->config->peer_timeout_ns);
+	if (outbox_empty(outbox)) {
+		timer_cancel(&peer->silence);
+		timer_cancel(&peer->nudge);
+	} else {
+		peer_await_answer(peer);
+	}
 }
 
-static void on_outbox_broken(struct outbox *outbox)
+static void on_outbox_broken(struct outbox *outbox, int error)
 {
-	redial_soon(CONTAINER_OF(outbox, struct peer, outbox));
+	struct peer *peer = CONTAINER_OF(outbox, struct peer, outbox);
+
+	/* A reset came over the rail, so that rail works. */
+	if (error != -ECONNRESET && error != -EPIPE)
+		move_to_next_rail(peer);
+	redial_soon(peer);
 }
 
 void peer_deliver(struct peer *peer, const struct letter *letter)
@@ -210,6 +246,7 @@ struct peer *peer_get(struct peers *peers, const struct node_card *card)
 	inbox_init(&peer->inbox, on_letter, on_inbox_broken);
 	timer_init(&peer->redial, peers->loop, on_redial);
 	timer_init(&peer->silence, peers->loop, on_silence);
+	timer_init(&peer->nudge, peers->loop, on_nudge);
 	timer_init(&peer->doom, peers->loop, on_doom);
 	for (uint32_t rail = 0; rail < MAX_RAILS; rail++)
 		data_link_init(&peer->links[rail], peer, rail);

@@ -37,6 +37,7 @@ struct peer {
 	uint64_t redial_ns;
 	uint32_t dial_rail;
 	struct timer silence; /* runs while a letter awaits its acknowledgement */
+	struct timer nudge;   /* likewise */
 	struct timer doom;    /* a letter could not be queued */
 
 	struct data_link links[MAX_RAILS];
@@ -57,6 +58,8 @@ void peer_free(struct peer *peer);
 /* Frees the record and tells the host. */
 void peer_lose(struct peer *peer, const struct fault *fault);
 void peer_lose_forgotten(struct peer *peer);
+/* Starts to count the silence, from now. */
+void peer_await_answer(struct peer *peer);
 void peer_deliver(struct peer *peer, const struct letter *letter);
 
 void peer_dial(struct peer *peer, struct greeting *greeting, enum connection_purpose purpose,

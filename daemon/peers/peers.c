@@ -96,7 +96,7 @@ void peers_send(struct peers *peers, uint64_t node, enum peer_message_kind kind,
 		timer_set(&peers->own_delivery, 0);
 	} else {
 		if (!timer_pending(&peer->silence))
-			timer_set_after(&peer->silence, peers->config->peer_timeout_ns);
+			peer_await_answer(peer);
 		outbox_post(&peer->outbox, letter);
 	}
 }

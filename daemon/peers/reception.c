@@ -116,7 +116,7 @@ static void on_accepted(struct listener *listener, int fd)
 		return;
 	}
 	caller->peers = peers;
-	if (greeting_answer(&caller->greeting, peers->loop, peers->config->key, fd, on_greeted) < 0)
+	if (greeting_answer(&caller->greeting, peers->loop, peers->config, fd, on_greeted) < 0)
 		on_evicted(&caller->guest);
 	else
 		lobby_enter(&peers->lobby, &caller->guest);
@@ -164,7 +164,7 @@ static int add_default_rail(struct peers *peers)
 		r = add_rail(peers, host, DEFAULT_PORT);
 	}
 	/* Other hosts count on the default port; daemons of this host are found by id. */
-	if (r == -EADDRINUSE && !has_key)
+	if (r == -EADDRINUSE && (!has_key || peers->config->port_fallback))
 		r = add_rail(peers, host, 0);
 	return r;
 }

@@ -19,7 +19,7 @@ struct search {
 	struct greeting probe;
 	struct timer next_probe;
 	uint64_t retry_ns;
-	struct fault setback; /* the latest, for the message at the timeout */
+	struct fault setback; /* the latest, for status and the timeout's message */
 
 	/* What this round over the addresses has shown. */
 	struct {
@@ -54,6 +54,16 @@ void seeker_cancel(struct seeker *seeker)
 	detach(seeker);
 	if (list_empty(&search->seekers))
 		search_free(search);
+}
+
+const struct address *seeker_address(const struct seeker *seeker)
+{
+	return &seeker->search->place.addresses[0];
+}
+
+const struct fault *seeker_setback(const struct seeker *seeker)
+{
+	return &seeker->search->setback;
 }
 
 void searches_free(struct peers *peers)
@@ -127,6 +137,28 @@ static void end_round(struct search *search)
 	}
 }
 
+static void conclude_incompatible(struct search *search, struct greeting *probe)
+{
+	const struct peers *peers = search->peers;
+	bool displaced =
+		peers->config->port_fallback && means_this_host(&search->place, &probe->remote);
+
+	/* Ranks that meet on loopback are all here, whoever holds the default port. */
+	if (displaced && address_is_loopback(&probe->remote)) {
+		conclude(search, &peers->card, NULL);
+		return;
+	}
+	reception_note_incompatible(search->peers, probe);
+	probe->fault.code = FAULT_LINK;
+	if (peers->config->port_fallback && !search->place.node && !probe->remote.port_given)
+		fault_append(
+			&probe->fault,
+			"; %s daemon holds port %u there, so meet on another node (RAIL_ROOT), "
+			"or share one system daemon",
+			displaced ? "another" : "it may be that another user's", DEFAULT_PORT);
+	conclude(search, NULL, &probe->fault);
+}
+
 static void on_probed(struct greeting *probe)
 {
 	struct search *search = CONTAINER_OF(probe, struct search, probe);
@@ -135,9 +167,7 @@ static void on_probed(struct greeting *probe)
 
 	greeting_close(probe);
 	if (greeting_incompatible(probe)) {
-		reception_note_incompatible(search->peers, probe);
-		probe->fault.code = FAULT_LINK;
-		conclude(search, NULL, &probe->fault);
+		conclude_incompatible(search, probe);
 		return;
 	}
 	if (!code && card->rail_count &&
@@ -164,7 +194,7 @@ static void on_next_probe(struct timer *timer)
 	const struct peers *peers = search->peers;
 	struct introduction mine = { .card = peers->card, .purpose = PURPOSE_PROBE };
 
-	greeting_dial(&search->probe, peers->loop, peers->config->key,
+	greeting_dial(&search->probe, peers->loop, peers->config,
 		      &search->place.addresses[search->round.tried], &mine, on_probed);
 }
 

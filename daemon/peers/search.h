@@ -22,3 +22,7 @@ void seeker_start(struct seeker *seeker, struct peers *peers, const struct meeti
 		  void (*done)(struct seeker *seeker, const struct node_card *card,
 			       const struct fault *fault));
 void seeker_cancel(struct seeker *seeker);
+
+/* For a seeker that is not done yet: where it looks, and why the latest probe failed, if it did. */
+const struct address *seeker_address(const struct seeker *seeker);
+const struct fault *seeker_setback(const struct seeker *seeker);

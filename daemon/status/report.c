@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/fold.h"
+#include "daemon/clients/join.h"
 #include "daemon/daemon.h"
 
 struct report {
@@ -168,6 +169,18 @@ static json_t *describe_link(const struct link_report *link, const char *node, u
 			 "window_bytes", number(link->window_bytes));
 }
 
+static json_t *describe_seeking(const struct seeking_report *join)
+{
+	return json_pack("{ss sI si s[] sI so so}",
+			 "name", join->name,
+			 "size", number(join->size),
+			 "joined", 0,
+			 "absent",
+			 "rank", number(join->rank),
+			 "seeking", describe_address(join->address),
+			 "setback", describe_fault(join->setback));
+}
+
 static json_t *describe_daemon(const struct report *report)
 {
 	const struct ledger *ledger = &report->daemon->ledger;
@@ -208,6 +221,13 @@ static void add_join(void *context, const struct join_report *join)
 	json_array_append_new(report->joins, json_pack("{ss sI sI so}", "name", join->name, "size",
 						       number(join->size), "joined",
 						       number(join->joined), "absent", absent));
+}
+
+static void add_seeking(void *context, const struct seeking_report *join)
+{
+	struct report *report = context;
+
+	json_array_append_new(report->joins, describe_seeking(join));
 }
 
 static void add_peer(void *context, const struct node_card *card, bool connected)
@@ -270,6 +290,9 @@ char *status_report(struct daemon *daemon, uint32_t viewer)
 	for (uint32_t thread = 0; r == 0 && thread < daemon->proxies.count; thread++)
 		r = add_proxy(&report, thread);
 	membership_report(&daemon->membership, add_join, &report);
+	list_for_each(client, &daemon->clients.attached, struct client, node)
+		if (may_see(&report, client->uid))
+			joins_report_seeking(client, add_seeking, &report);
 	peers_report(&daemon->peers, add_peer, &report);
 	root = describe_daemon(&report);
 	text = root && r == 0 ? json_dumps(root, JSON_COMPACT) : NULL;

@@ -46,7 +46,8 @@ static void has_defaults(UNUSED void **state)
 	assert_int_equal(config.peer_timeout_ns, 30 * NS_PER_S);
 	assert_int_equal(config.slots, 8);
 	assert_true(config.node_name[0] && config.max_memory_bytes > MIB);
-	assert_false(config.has_key || config.idle_exit_ns || config.link_bits_per_s);
+	assert_false(config.has_key || config.port_fallback || config.idle_exit_ns ||
+		     config.link_bits_per_s);
 }
 
 static void reads_every_setting(UNUSED void **state)
@@ -54,7 +55,7 @@ static void reads_every_setting(UNUSED void **state)
 	write_text("key", KEY);
 	assert_int_equal(
 		load_file("[node]\nname = n0\nlisten = 127.0.0.1:1, 0.0.0.0\n"
-			  "key_file = key\nidle_exit = 500ms\n"
+			  "key_file = key\nidle_exit = 500ms\nport_fallback = yes\n"
 			  "[link]\ntransport = TCP\nrate = 2.5gbit\ntimeout = 2min\n"
 			  "relay = no\n"
 			  "[budget]\nqps = 3\nclients = 4\ncommunicators = 5\nmemory = 6G\n"
@@ -65,7 +66,7 @@ static void reads_every_setting(UNUSED void **state)
 	assert_int_equal(config.listen_count, 2);
 	assert_int_equal(config.listen[0].port, 1);
 	assert_int_equal(config.listen[1].port, DEFAULT_PORT);
-	assert_true(config.has_key);
+	assert_true(config.has_key && config.port_fallback);
 	assert_int_equal(config.idle_exit_ns, 500 * NS_PER_MS);
 	assert_string_equal(config.transport, "tcp");
 	assert_int_equal(config.link_bits_per_s, 2500000000);

@@ -119,6 +119,15 @@ static void ranks_of_one_attempt_agree(UNUSED void **state)
 	assert_meets(LIST(TORCHRUN, "TORCHELASTIC_RUN_ID=a"), "TORCHELASTIC_RESTART_COUNT=1");
 }
 
+static void a_stale_rank_under_mpirun_is_refused(UNUSED void **state)
+{
+	assert_contains(DESCRIBE(OPEN_MPI, PLAIN),
+			"WORLD_SIZE is 4, but OMPI_COMM_WORLD_SIZE is 6");
+	assert_string_equal(DESCRIBE(OPEN_MPI, PLAIN, "WORLD_SIZE=12"), "1/12 at home");
+	assert_string_equal(DESCRIBE(OPEN_MPI, PLAIN, "RAIL_LAUNCH_ID=a"), "1/4 at home");
+	assert_string_equal(DESCRIBE(OPEN_MPI, TORCHRUN), "1/4 at 127.0.0.2:7477");
+}
+
 static void long_values_do_not_collide(UNUSED void **state)
 {
 	char first[2048], second[2048];
@@ -156,6 +165,7 @@ int main(void)
 		cmocka_unit_test(finds_the_place),
 		cmocka_unit_test(attempts_never_mix),
 		cmocka_unit_test(ranks_of_one_attempt_agree),
+		cmocka_unit_test(a_stale_rank_under_mpirun_is_refused),
 		cmocka_unit_test(long_values_do_not_collide),
 		cmocka_unit_test(errors_name_the_variable),
 	};

@@ -220,6 +220,7 @@ static void the_system_directory_is_never_bypassed(UNUSED void **state)
 		skip();
 	assert_int_equal(mkdir(SYSTEM_RUN_DIR, 0755), 0);
 	assert_contains(locate(NULL), "no daemon is running in " SYSTEM_RUN_DIR);
+	assert_contains(locate(NULL), "left over, remove it");
 	assert_int_equal(access("railyard", F_OK), -1);
 }
 

@@ -116,7 +116,8 @@ static void restart_beside_a_stale_rank(struct rank *self)
 
 	if (self->rank == 3) {
 		act_as_launched(self, 1, 2, 0, 0);
-		CHECK_ERROR(join_launched(self, 1000, &comm), RAIL_ERR_TIMEOUT, "rank 0");
+		CHECK_ERROR(join_launched(self, 1000, &comm), RAIL_ERR_TIMEOUT, "rank 0",
+			    "node node-0", "must agree", "RAIL_JOB");
 	} else if (self->rank < 2) {
 		act_as_launched(self, self->rank, 2, 0, 1);
 		AWAIT(status_number(0, "joins.#") > self->rank);

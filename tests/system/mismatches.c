@@ -225,12 +225,25 @@ static void all_to_all_v_pair_disagrees(struct rank *self)
 	}
 }
 
+static void split_meets_a_barrier(struct rank *self)
+{
+	rail_comm *child;
+
+	if (self->rank == ODD_RANK)
+		CHECK_ERROR(rail_barrier(self->comm, NULL, NULL), RAIL_ERR_MISMATCH, "all-gather");
+	else
+		CHECK_ERROR(rail_comm_split(self->comm, 0, 0, NULL, &child), RAIL_ERR_MISMATCH,
+			    "barrier", "all-gather", "rail_comm_split");
+	rank_sync(self);
+}
+
 static const struct scenario scenarios[] = {
 	HERE_AND_ACROSS(one_rank_disagrees, .unjoined = true),
 	SCENARIO(one_rank_disagrees, "0000", .unjoined = true, DAEMON_PROGRESS),
 	SCENARIO(one_rank_disagrees, "0012", .unjoined = true),
 	SCENARIO(barrier_meets_an_empty_sum, "0000"),
 	SCENARIO(barrier_meets_an_empty_sum, "0001"),
+	SCENARIO(split_meets_a_barrier, "0000"),
 	SCENARIO(all_gather_v_counts_differ, "0000"),
 	SCENARIO(all_gather_v_counts_differ, "0001"),
 	HERE_AND_ACROSS(all_to_all_v_of_legal_shapes),

@@ -15,7 +15,7 @@ tools_environment = {
   'SOURCE_ROOT': meson.project_source_root(),
 }
 
-foreach name : ['bench', 'install', 'run', 'status', 'usage']
+foreach name : ['bench', 'install', 'per-user', 'run', 'status', 'usage']
   test(
     'railctl-' + name,
     find_program(name + '.sh'),

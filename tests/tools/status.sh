@@ -53,11 +53,48 @@ test_a_join_shows_who_is_absent() {
 	has text '1 of 3 joined; waiting for ranks 0, 2'
 }
 
+test_a_join_shows_where_it_is_looking() {
+	local vacant
+
+	start_daemon
+	shows node .node
+	vacant=$(jq -r '.node.listen[0] | sub("127.0.0.1"; "127.0.0.2")' json)
+	RAIL_DIR=node RAIL_ROOT=$vacant RANK=1 WORLD_SIZE=2 railctl bench barrier &
+	eventually shows node '.joins[0].setback'
+	holds json ".joins | length == 1 and .[0].seeking == \"$vacant\" and .[0].rank == 1"
+	has text "rank 1 of 2 is looking for the daemon at $vacant"
+	has text 'latest setback: .*refused'
+}
+
+test_private_daemons_are_listed() {
+	[[ ! -e /run/railyard ]] || skip "this machine has a system daemon"
+	unset XDG_RUNTIME_DIR
+	export TMPDIR="$TMPDIR/it's \$here"
+	mkdir -p "$TMPDIR/railyard.killed/n0"
+	railctl run -n 2 --nodes 2 -- sh -c 'touch up.$RANK; exec sleep 60' &
+	local job=$!
+
+	eventually test -e up.0 -a -e up.1
+	exits_with 1 railctl status
+	same "$(grep '^  railctl status --dir' err | bash | grep -o '^Node n.')" $'Node n0\nNode n1'
+	lacks err killed
+	exits_with 1 railctl status --dir elsewhere
+	lacks err private
+	kill "$job"
+	wait "$job" || true
+}
+
 test_a_frozen_daemon_times_out() {
 	start_daemon
 	kill -STOP "$daemon"
 	exits_with 1 railctl status --dir node --timeout 1
 	has err 'no answer in 1 s'
+}
+
+test_the_directory_ignores_the_umask() {
+	umask 077
+	start_daemon
+	same "$(stat -c %a node)" 755
 }
 
 test_an_absent_daemon_is_named() {

@@ -199,7 +199,7 @@ static void print_communicator(json_t *communicator)
 		print_operation(operation);
 }
 
-static void print_join(json_t *join)
+static void print_gathering(json_t *join)
 {
 	json_t *absent = json_object_get(join, "absent"), *rank;
 	long long unlisted = number_of(join, "size") - number_of(join, "joined") -
@@ -214,6 +214,18 @@ static void print_join(json_t *join)
 		fault_append(&ranks, " and %lld more", unlisted);
 	line(2, "%s: %lld of %lld joined; waiting for %s", text_of(join, "name"),
 	     number_of(join, "joined"), number_of(join, "size"), ranks.text);
+}
+
+static void print_join(json_t *join)
+{
+	if (!json_object_get(join, "seeking")) {
+		print_gathering(join);
+		return;
+	}
+	line(2, "%s: rank %lld of %lld is looking for the daemon at %s", text_of(join, "name"),
+	     number_of(join, "rank"), number_of(join, "size"), text_of(join, "seeking"));
+	if (json_is_string(json_object_get(join, "setback")))
+		line(4, "latest setback: %s", text_of(join, "setback"));
 }
 
 static void print_peer(json_t *peer)

@@ -1,0 +1,184 @@
+/* Networks that go silent for less than link.timeout: the job must resume, with exact results. */
+#include <string.h>
+#include <unistd.h>
+
+#include "tests/system/harness/namespace.h"
+#include "tests/system/harness/trial.h"
+
+#define RAILS 2
+#define REPEATS 32
+#define MOST_TRIES 30
+
+enum stage {
+	STAGE_ROUND, /* reached by rank 0 after each sum */
+	STAGE_STOP,
+};
+
+static int hosts[2];
+
+/* Rail N is a cable "wireN", with 10.7.N.1 and 10.7.N.2 at its ends. */
+static void lay_cables(void)
+{
+	hosts[1] = network_new();
+	hosts[0] = network_new();
+	for (int rail = 0; rail < RAILS; rail++)
+		network_configure(text_of(
+			"link add name wire%d type veth peer name wire%d netns /proc/%d/fd/%d",
+			rail, rail, getpid(), hosts[1]));
+	for (int host = 0; host < 2; host++) {
+		network_enter(hosts[host]);
+		for (int rail = 0; rail < RAILS; rail++) {
+			network_configure(text_of("address add 10.7.%d.%d/24 dev wire%d", rail,
+						  host + 1, rail));
+			network_configure(text_of("link set wire%d up", rail));
+		}
+		/* Small enough for a frozen daemon's window to fill. */
+		CHECK_EQUAL(file_write("/proc/sys/net/ipv4/tcp_rmem", "4096 32768 32768"), 0);
+	}
+}
+
+/* Frames for a station that does not exist vanish, and the sender is told nothing. */
+static void silence_rail_0(bool silent)
+{
+	for (int host = 0; host < 2; host++) {
+		network_enter(hosts[host]);
+		network_configure(
+			text_of("neighbour %s 10.7.0.%d lladdr 02:00:00:00:00:01 dev wire0",
+				silent ? "replace" : "delete", 2 - host));
+	}
+}
+
+static void sum_until_stopped(struct rank *self)
+{
+	static char first[MIB];
+	int stop = 0;
+
+	for (uint64_t seed = 0; !stop; seed++) {
+		struct trial sum = { ALLREDUCE, RAIL_U32, .count = MIB / 4, .memory = SHARED,
+				     .seed = seed };
+
+		trial_prepare(&sum, self);
+		/* Repeated, so that most of the time data is on its way. */
+		for (int again = 0; again < REPEATS; again++) {
+			memset(sum.recv, 0, MIB);
+			CHECK_OK(trial_post(&sum, NULL));
+			if (!again)
+				memcpy(first, sum.recv, MIB);
+			CHECK(!memcmp(first, sum.recv, MIB));
+		}
+		trial_check(&sum);
+		trial_free(&sum);
+		if (self->rank == 0)
+			stage_reach(self->job, STAGE_ROUND);
+		stop = self->job->stages[STAGE_STOP] > 0;
+		CHECK_OK(rail_allreduce(self->comm, &stop, &stop, 1, RAIL_I32, RAIL_MAX, NULL,
+					NULL));
+	}
+}
+
+static void await_progress(struct job *job)
+{
+	stage_await(job, STAGE_ROUND, (int)job->stages[STAGE_ROUND] + 2);
+}
+
+static void stop(struct job *job)
+{
+	await_progress(job);
+	stage_reach(job, STAGE_STOP);
+	job_wait(job);
+}
+
+static struct job *start(const struct scenario *scenario)
+{
+	struct job *job;
+
+	lay_cables();
+	for (int host = 0; host < 2; host++) {
+		network_enter(hosts[host]);
+		node_start(host, &scenario->node);
+	}
+	job = job_start(scenario);
+	await_progress(job);
+	return job;
+}
+
+static int64_t link_epoch(void)
+{
+	return status_number(0, "links.0.epoch");
+}
+
+/* TCP's own retries come after 6.3 s, which is too early, and after 12.7 s, which is too late. */
+static void outage_outlasts_tcp_retries(const struct scenario *scenario)
+{
+	struct job *job = start(scenario);
+
+	silence_rail_0(true);
+	sleep_ms(8000);
+	silence_rail_0(false);
+	await_progress(job);
+	CHECK(link_epoch() > 1);
+	stop(job);
+}
+
+/* Node 1's kernel takes all that node 0 sends, so node 0 has nothing to retransmit. */
+static void only_the_answers_are_lost(const struct scenario *scenario)
+{
+	struct job *job = start(scenario);
+
+	process_freeze(node_process(1));
+	sleep_ms(1200);
+	silence_rail_0(true);
+	process_thaw(node_process(1));
+	sleep_ms(3000);
+	silence_rail_0(false);
+	sleep_ms(5000);
+	stop(job);
+}
+
+static void control_leaves_a_dead_rail(const struct scenario *scenario)
+{
+	struct job *job = start(scenario);
+
+	for (int tries = 0; status_number(0, COMM_FIELD("rail")) != 1; tries++) {
+		CHECK(tries < MOST_TRIES);
+		stop(job);
+		node_await_empty(0);
+		job = job_start(scenario);
+		await_progress(job);
+	}
+	silence_rail_0(true);
+	sleep_ms(5500);
+	stop(job);
+}
+
+/* Until a freeze has caught data on its way, and the full window has broken the connection. */
+static void frozen_daemon_is_not_lost(const struct scenario *scenario)
+{
+	struct job *job = start(scenario);
+
+	for (int tries = 0; link_epoch() == 1; tries++) {
+		CHECK(tries < MOST_TRIES);
+		sleep_ms(10 + (uint64_t)tries);
+		process_freeze(node_process(tries % 2));
+		sleep_ms(2000);
+		process_thaw(node_process(tries % 2));
+		await_progress(job);
+	}
+	stop(job);
+}
+
+#define OUTAGE(function, timeout, ...)                                                             \
+	DRIVEN(function, "01", .main = sum_until_stopped, .node.setting = "link.timeout=" timeout, \
+	       .node.listen = { __VA_ARGS__ }, .limit_s = 90)
+
+static const struct scenario scenarios[] = {
+	OUTAGE(outage_outlasts_tcp_retries, "11s", "wire0"),
+	OUTAGE(only_the_answers_are_lost, "8s", "wire0"),
+	OUTAGE(control_leaves_a_dead_rail, "4s", "wire0", "wire1"),
+	OUTAGE(frozen_daemon_is_not_lost, "4s", "wire0"),
+};
+
+int main(int argc, char **argv)
+{
+	return scenarios_run(argc, argv, scenarios, ARRAY_SIZE(scenarios));
+}
