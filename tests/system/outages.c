@@ -10,7 +10,7 @@
 #define MOST_TRIES 30
 
 enum stage {
-	STAGE_ROUND, /* reached by rank 0 after each sum */
+	STAGE_ROUND, /* reached as sums end */
 	STAGE_STOP,
 };
 
@@ -76,6 +76,14 @@ static void sum_until_stopped(struct rank *self)
 	}
 }
 
+static void idle_until_stopped(struct rank *self)
+{
+	check_comm_works(self, self->comm);
+	stage_reach(self->job, STAGE_ROUND);
+	stage_await(self->job, STAGE_STOP, 1);
+	check_comm_works(self, self->comm);
+}
+
 static void await_progress(struct job *job)
 {
 	stage_await(job, STAGE_ROUND, (int)job->stages[STAGE_ROUND] + 2);
@@ -98,7 +106,7 @@ static struct job *start(const struct scenario *scenario)
 		node_start(host, &scenario->node);
 	}
 	job = job_start(scenario);
-	await_progress(job);
+	stage_await(job, STAGE_ROUND, 2);
 	return job;
 }
 
@@ -120,7 +128,7 @@ static void outage_outlasts_tcp_retries(const struct scenario *scenario)
 	stop(job);
 }
 
-/* Node 1's kernel takes all that node 0 sends, so node 0 has nothing to retransmit. */
+/* Node 1's kernel takes an idle job's heartbeat, so node 0 has nothing to retransmit. */
 static void only_the_answers_are_lost(const struct scenario *scenario)
 {
 	struct job *job = start(scenario);
@@ -132,7 +140,7 @@ static void only_the_answers_are_lost(const struct scenario *scenario)
 	sleep_ms(3000);
 	silence_rail_0(false);
 	sleep_ms(5000);
-	stop(job);
+	stage_reach(job, STAGE_STOP);
 }
 
 static void control_leaves_a_dead_rail(const struct scenario *scenario)
@@ -173,7 +181,8 @@ static void frozen_daemon_is_not_lost(const struct scenario *scenario)
 
 static const struct scenario scenarios[] = {
 	OUTAGE(outage_outlasts_tcp_retries, "11s", "wire0"),
-	OUTAGE(only_the_answers_are_lost, "8s", "wire0"),
+	DRIVEN(only_the_answers_are_lost, "01", .main = idle_until_stopped,
+	       .node.setting = "link.timeout=8s", .node.listen = { "wire0" }),
 	OUTAGE(control_leaves_a_dead_rail, "4s", "wire0", "wire1"),
 	OUTAGE(frozen_daemon_is_not_lost, "4s", "wire0"),
 };
