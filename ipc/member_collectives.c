@@ -62,10 +62,14 @@ static void publish(struct member *member, const struct operation *operation)
 	if (operation->table)
 		memcpy(site_table(site, site->self, sequence), operation->table,
 		       site->topology->ranks * sizeof(*operation->table));
+	entry->descriptor = operation->descriptor;
 	if (operation->small && operation->input_bytes)
 		memcpy(entry->payload, operation->input, operation->input_bytes);
-	entry->descriptor = operation->descriptor;
-	atomic_store(&entry->stamp, sequence * 2 + operation->small);
+	/* The others' stamps are fetched while the fence waits for this one to go out. */
+	atomic_store_explicit(&entry->stamp, sequence * 2 + operation->small, memory_order_release);
+	for_each_bit(other, site->everyone & ~BIT(site->self))
+		__builtin_prefetch(&site_ring_entry(site, other, sequence)->stamp);
+	atomic_thread_fence(memory_order_seq_cst);
 	member->published = sequence;
 	member->inline_pending = operation->small;
 
