@@ -18,7 +18,7 @@
 
 /* An engine's event on its way through the control plane. They keep their order. */
 struct delayed_event {
-	struct list node;
+	struct delayed_event *next;
 	uint64_t due_ns;
 	uint32_t from;
 	struct engine_event event;
@@ -76,7 +76,9 @@ static void emit(void *context, const struct engine_event *event)
 	delayed->due_ns = sim->now_ns + sim_below(sim, CONTROL_DELAY_NS);
 	delayed->from = (uint32_t)(node - sim->nodes);
 	delayed->event = *event;
-	list_append(&sim->events, &delayed->node);
+	delayed->next = NULL;
+	*(sim->events ? &sim->last_event->next : &sim->events) = delayed;
+	sim->last_event = delayed;
 }
 
 static void connect_nodes(struct sim *sim, uint32_t a, uint32_t b, uint32_t lost_epoch)
@@ -103,13 +105,13 @@ static void deliver_events(struct sim *sim)
 {
 	struct delayed_event *next;
 
-	while ((next = list_first(&sim->events, struct delayed_event, node))) {
+	while ((next = sim->events)) {
 		struct engine_event *event = &next->event;
 		uint32_t to = (uint32_t)(event->node / sim_node_id(0) - 1);
 
 		if (next->due_ns > sim->now_ns)
 			return;
-		list_remove(&next->node);
+		sim->events = next->next;
 		if (event->kind == ENGINE_EVENT_LINK_WANTED)
 			connect_nodes(sim, next->from, to, event->epoch);
 		else if (!sim->drops_notices)
@@ -136,7 +138,6 @@ struct sim *sim_new(uint64_t seed, uint32_t nodes, uint32_t slots)
 	sim->tuning.short_bytes = sim->tuning.eager_bytes = 2 * KIB;
 	sim->net = memory_net_new(seed);
 	sim->node_count = nodes;
-	list_init(&sim->events);
 	list_init(&sim->buffers);
 	list_init(&sim->operations);
 	for (uint32_t i = 0; i < nodes; i++) {
@@ -250,7 +251,6 @@ static uint64_t step_node(struct sim *sim, struct sim_node *node)
 static void step(struct sim *sim, uint64_t limit_ns)
 {
 	uint64_t next_ns = limit_ns, due_ns;
-	const struct delayed_event *oldest;
 
 	if (sim->meddle)
 		sim->meddle(sim);
@@ -271,8 +271,7 @@ static void step(struct sim *sim, uint64_t limit_ns)
 			next_ns = MIN(next_ns, due_ns);
 		}
 	}
-	oldest = list_first(&sim->events, struct delayed_event, node);
-	next_ns = MIN(next_ns, oldest ? oldest->due_ns : NEVER);
+	next_ns = MIN(next_ns, sim->events ? sim->events->due_ns : NEVER);
 	next_ns = MIN(next_ns, memory_net_deadline(sim->net));
 	due_ns = sim->now_ns + 1 + sim_below(sim, 20 * NS_PER_US);
 	sim->now_ns = MAX(next_ns, due_ns);
@@ -348,7 +347,11 @@ void sim_free(struct sim *sim)
 			       sim->comms[i].segments[site].bytes);
 		free(sim->comms[i].ranks);
 	}
-	list_for_each_safe(event, &sim->events, struct delayed_event, node)
+	while (sim->events) {
+		struct delayed_event *event = sim->events;
+
+		sim->events = event->next;
 		free(event);
+	}
 	free(sim);
 }

@@ -71,7 +71,8 @@ struct sim {
 	uint32_t node_count, comm_count, handles;
 	struct sim_node nodes[SIM_MAX_NODES];
 	struct sim_comm comms[SIM_MAX_COMMS];
-	struct list events, buffers, operations;
+	struct delayed_event *events, *last_event;
+	struct list buffers, operations;
 	bool drops_notices; /* the control connections are down too */
 	uint32_t pending;   /* operations of ranks that run */
 	uint32_t live_sites, live_regions, most_slots_busy;
