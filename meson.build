@@ -60,6 +60,8 @@ foreach name, wanted : {
   'inih': {'version': [], 'package': 'libinih-dev'},
   'jansson': {'version': [], 'package': 'libjansson-dev'},
   'libsodium': {'version': [], 'package': 'libsodium-dev'},
+  'libprotobuf-c': {'version': [], 'package': 'libprotobuf-c-dev'},
+  'zlib': {'version': [], 'package': 'zlib1g-dev'},
 }
   notice = '/usr/share/doc' / wanted['package'] / 'copyright'
   bundled = for_wheel and import('fs').is_file(notice)
@@ -70,7 +72,7 @@ foreach name, wanted : {
     static: bundled,
     required: false,
   )
-  set_variable(name, found)
+  set_variable(name.underscorify(), found)
   if not found.found()
     missing_packages += wanted['package']
   elif bundled
@@ -79,6 +81,11 @@ foreach name, wanted : {
     warning('there is no', notice + ', so this wheel will need', name, 'where it runs')
   endif
 endforeach
+
+protoc_c = find_program('protoc-c', required: false)
+if not protoc_c.found()
+  missing_packages += 'protobuf-c-compiler'
+endif
 
 if missing_packages.length() > 0
   error(
@@ -89,8 +96,11 @@ endif
 
 # Lowest layer first: a folder uses only those above it in this list.
 subdir('base')
+subdir('ini')
 subdir('plan')
+subdir('topology')
 subdir('ipc')
+subdir('gpu')
 subdir('proxy')
 subdir('daemon')
 subdir('libclient')
@@ -107,4 +117,5 @@ subdir('bench')
 cmocka = dependency('cmocka', required: get_option('tests'))
 if cmocka.found()
   subdir('tests')
+  subdir('bundle')
 endif

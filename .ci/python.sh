@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# The virtual environments and the wheel of ./dev, which sources this from the repository's root.
+# The virtual environments, nvcc and the wheel of ./dev, which sources this from the repository's root.
 
 readonly NEWEST_TORCH=2.16.0
 readonly TORCH_VERSION=${TORCH_VERSION:-$NEWEST_TORCH}
@@ -7,6 +7,11 @@ readonly UV_REQUIREMENT=uv==0.13.15
 readonly BUILD_AND_TEST=(meson==1.13.1 meson-python==0.22.1 patchelf==0.19.3.0 pytest==9.2.0)
 readonly TOOLS=("${BUILD_AND_TEST[@]}" mypy==2.5.0 ruff==0.17.8)
 readonly TORCH=("${BUILD_AND_TEST[@]}" "torch==$TORCH_VERSION" numpy==2.4.6 pip==26.3.1 ray==2.61.0)
+readonly CUDA_COMPILER=(nvidia-cuda-nvcc==13.0.88 nvidia-cuda-crt==13.0.88 nvidia-nvvm==13.0.88
+	nvidia-cuda-runtime==13.0.96 nvidia-cuda-cccl==13.0.85)
+
+readonly CUDA_DIR=$PWD/.cache/cuda
+PATH=$PATH:/usr/local/cuda/bin:$CUDA_DIR/nvidia/cu13/bin
 
 readonly TOOLS_VENV=$PWD/.cache/tools
 TORCH_VENV=$PWD/.cache/python
@@ -36,6 +41,14 @@ make_tools_venv() {
 	mark_current "$TOOLS_VENV" "$UV_REQUIREMENT" "${TOOLS[@]}"
 }
 
+# Without nvcc the kernels would not be compiled and their tests would skip.
+install_nvcc() {
+	! command -v nvcc >/dev/null || return 0
+	make_tools_venv
+	say "installing nvcc in $CUDA_DIR"
+	uv pip install --python "$TOOLS_VENV" --target "$CUDA_DIR" "${CUDA_COMPILER[@]}"
+}
+
 make_torch_venv() {
 	make_tools_venv
 	! is_current "$TORCH_VENV" "${TORCH[@]}" || return 0
@@ -50,17 +63,19 @@ import torch.distributed.pipelining, torch.distributed.run, torch.distributed.te
 	mark_current "$TORCH_VENV" "${TORCH[@]}"
 }
 
-# Builds the wheel incrementally, installs it beside torch, and sets $WHEEL to its path.
+# Builds the wheel incrementally, installs it beside torch, and sets $WHEEL to its path. Its
+# kernels are for one kind of GPU, since the main build compiles them for all.
 install_wheel() {
 	local log=$PWD/.cache/wheel.log folder=$PWD/.cache/wheel-for-torch-$TORCH_VERSION
 
 	make_torch_venv
-	# The test that installs from git compiles the same files in the same way.
-	export CCACHE_DIR=$PWD/.cache/ccache
+	# The test that installs from git compiles the same files in the same way, in another folder.
+	export CCACHE_DIR=$PWD/.cache/ccache CCACHE_NOHASHDIR=1
 	say "building the wheel"
 	rm -rf "$folder"
 	PATH=$TOOLS_VENV/bin:$PATH "$TOOLS_VENV/bin/pip" wheel --disable-pip-version-check --no-deps \
 		--no-build-isolation --config-settings build-dir=build-wheel \
+		--config-settings setup-args=-Dgpu_architectures=90 \
 		--wheel-dir "$folder" . >"$log" 2>&1 || {
 		cat "$log" >&2
 		return 1

@@ -43,6 +43,9 @@ struct fold {
 
 void fold_run(const struct fold *fold);
 
+/* For less, memcpy() is as fast. */
+#define FOLD_COPY_LEAST_BYTES 512
+
 /* Copies `source` to each target that is not `source` itself. */
 void fold_copy(void *const *targets, uint32_t target_count, const void *source, size_t bytes,
 	       bool streaming);

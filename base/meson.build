@@ -3,6 +3,7 @@ subdir('fold')
 base_library = static_library(
   'base',
   'address.c',
+  'address_lookup.c',
   'budget.c',
   'element.c',
   'fault.c',

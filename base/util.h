@@ -10,6 +10,8 @@
 #define CONTAINER_OF(pointer, type, field) ((type *)((char *)(pointer)-offsetof(type, field)))
 #define PRINTF_LIKE(string, first) __attribute__((format(printf, string, first)))
 #define UNUSED __attribute__((unused))
+#define FLATTEN __attribute__((flatten)) /* inlines all that it can of what it calls */
+#define OUT_OF_LINE __attribute__((noinline))
 #define CLAMP(value, low, high) MIN(MAX(value, low), high)
 
 #define KIB ((uint64_t)1 << 10)

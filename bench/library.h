@@ -4,13 +4,49 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-void library_start(int *rank, int *ranks);
-void library_stop(void);
-/* The kind of memory that the library moves fastest. It lasts until library_stop(). */
-float *library_allocate(size_t bytes);
+enum operation {
+	ALLREDUCE,
+	ALLGATHER,
+	REDUCE_SCATTER,
+	ALLTOALL,
+	BROADCAST, /* in place, as MPI's is */
+	REDUCE,
+	GATHER,
+	SCATTER,
+	SEND,
+	RECEIVE,
+};
 
-void library_sum(const float *input, float *output, size_t count);
-void library_send(const float *data, size_t count, int peer);
-void library_receive(float *data, size_t count, int peer);
-/* The largest of all ranks' values; also a barrier. */
-double library_max(double value);
+enum element {
+	FLOAT32,
+	BFLOAT16,
+	FLOAT16,
+	ELEMENTS
+};
+
+/* Reductions are sums. */
+struct call {
+	enum operation operation;
+	enum element element;
+	void *input, *output;
+	size_t count; /* of one rank's block, where there are blocks */
+	int peer;     /* or the root */
+};
+
+struct library {
+	const char *name;
+	void (*start)(int *rank, int *ranks);
+	void (*stop)(void);
+	/* The kind of memory that the library moves fastest. It lasts until stop(). */
+	void *(*allocate)(size_t bytes);
+	void (*run)(const struct call *call);
+	/* The largest of all ranks' values; also a barrier. */
+	double (*max)(double value);
+	/* Joins communicators, and uses each once, until that many lie idle. May be NULL. */
+	void (*keep_idle)(unsigned count);
+};
+
+/* The faces of the library that this program is linked against, up to a NULL. */
+extern const struct library *const libraries[];
+
+_Noreturn void fail(const char *reason);

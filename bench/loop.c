@@ -1,15 +1,27 @@
 /*
  * The one timing loop, linked against each library in turn; compare.py launches it.
  *
- *	loop allreduce|pingpong library|malloc SECONDS BYTES...
+ *	loop [WORD]... SECONDS [[WORD]... BYTES]...
+ *
+ * Each size is timed for that many seconds, under the latest word of each kind:
+ *
+ *	allreduce, allgather, reducescatter, alltoall, broadcast, reduce, gather, scatter, pingpong
+ *	f32, bf16, f16
+ *	library, malloc		whose memory
+ *	native, nccl		which of the library's faces
+ *	idle=N			beside that many idle communicators; it cannot fall
  *
  * A call's time includes rewriting its input and reading its output, one word in each cache line
  * of the first MiB, as a real job does. Without that, buffers would sit unchanged in every rank's
  * cache and shared memory would look several times faster than it is. Every word that is read is
  * checked, and so is the whole output once the clock has stopped.
  *
- * Rank 0 prints a line for each size: bytes, then microseconds per all-reduce or one-way trip.
+ * Jobs that run at once share an empty file, $BENCH_GATE, and know their number, $BENCH_JOBS.
+ *
+ * Rank 0 prints a line for each size: bytes, then microseconds per call or one-way trip.
  */
+#include <ctype.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -18,88 +30,63 @@
 
 #include "base/clock.h"
 #include "base/util.h"
-#include "bench/library.h"
+#include "bench/trial.h"
 
-#define TOUCHED_WORDS (MIB / sizeof(float))
-#define LINE_WORDS (CACHE_LINE / sizeof(float))
 #define WARM_UP_SHARE 0.2
 #define LEAST_CALLS 4
+#define MAX_FACES 2
 
-struct loop {
-	bool is_pingpong;
-	int rank, ranks;
-	float *input, *output;
-	size_t count;
-	unsigned call; /* changes every value, so that a stale one shows */
-	size_t wrong;
+enum memory {
+	FROM_LIBRARY,
+	FROM_MALLOC,
+	MEMORIES
 };
 
-/* Small whole numbers, so that sums are exact. A rank's word is this plus its rank. */
-static int base_of(unsigned call, size_t word)
+static const char *const operation_names[] = {
+	[ALLREDUCE] = "allreduce", [ALLGATHER] = "allgather", [REDUCE_SCATTER] = "reducescatter",
+	[ALLTOALL] = "alltoall",   [BROADCAST] = "broadcast", [REDUCE] = "reduce",
+	[GATHER] = "gather",	   [SCATTER] = "scatter",     [SEND] = "pingpong",
+};
+static const char *const element_names[] = { "f32", "bf16", "f16" };
+static const char *const memory_names[] = { "library", "malloc" };
+
+struct choice {
+	int face, operation, element, memory;
+	unsigned idle;
+	size_t bytes;
+};
+
+/* A face is started, and its buffers are allocated, when they are first needed. */
+struct face {
+	int rank, ranks;
+	void *input[MEMORIES], *output[MEMORIES];
+};
+
+void fail(const char *reason)
 {
-	return (int)((call + word + (word >> 12)) & 0xfff);
-}
-
-static void write_input(const struct loop *loop, size_t end, size_t stride)
-{
-	for (size_t i = 0; i < end; i += stride)
-		loop->input[i] = (float)(base_of(loop->call, i) + loop->rank);
-}
-
-static void read_output(struct loop *loop, size_t end, size_t stride)
-{
-	int terms = loop->is_pingpong ? 1 : loop->ranks;
-	int rank_sum = loop->is_pingpong ? 1 - loop->rank : loop->ranks * (loop->ranks - 1) / 2;
-	size_t wrong = 0;
-
-	for (size_t i = 0; i < end; i += stride)
-		wrong += loop->output[i] != (float)(base_of(loop->call, i) * terms + rank_sum);
-	loop->wrong += wrong;
-}
-
-static void call_once(struct loop *loop, size_t end, size_t stride)
-{
-	/* In a ping-pong the reply is written after the message is read, as a real one is. */
-	bool replies = loop->is_pingpong && loop->rank == 1;
-
-	loop->call++;
-	if (replies) {
-		library_receive(loop->output, loop->count, 0);
-		read_output(loop, end, stride);
-		write_input(loop, end, stride);
-		library_send(loop->input, loop->count, 0);
-		return;
-	}
-	write_input(loop, end, stride);
-	if (loop->is_pingpong) {
-		library_send(loop->input, loop->count, 1);
-		library_receive(loop->output, loop->count, 1);
-	} else {
-		library_sum(loop->input, loop->output, loop->count);
-	}
-	read_output(loop, end, stride);
+	fprintf(stderr, "loop: %s\n", reason);
+	exit(EXIT_FAILURE);
 }
 
 /* Returns the slowest rank's seconds, so all ranks take the same decisions from it. */
-static double time_calls(struct loop *loop, uint64_t calls)
+static double time_calls(struct trial *trial, uint64_t calls)
 {
 	uint64_t start_ns;
 
-	library_max(0);
+	trial->library->max(0);
 	start_ns = clock_now_ns();
-	for (uint64_t i = 0; i < calls; i++)
-		call_once(loop, MIN(loop->count, TOUCHED_WORDS), LINE_WORDS);
-	return library_max((double)(clock_now_ns() - start_ns) / NS_PER_S);
+	trial_repeat(trial, calls);
+	return trial->library->max((double)(clock_now_ns() - start_ns) / NS_PER_S);
 }
 
 /* Batches double until one is a fair share of the time, so a wrong guess cannot run long. */
-static double seconds_per_call(struct loop *loop, double budget_s, uint64_t least_calls)
+static double seconds_per_call(struct trial *trial, double budget_s, uint64_t least_calls)
 {
 	uint64_t calls = 0, batch = least_calls;
 	double spent_s = 0;
 
 	do {
-		double batch_s = time_calls(loop, batch);
+		double batch_s = time_calls(trial, batch);
 
 		spent_s += batch_s;
 		calls += batch;
@@ -109,21 +96,82 @@ static double seconds_per_call(struct loop *loop, double budget_s, uint64_t leas
 	return spent_s / (double)calls;
 }
 
-static double measure_us(struct loop *loop, double budget_s)
+/* Keeps calling until every job has come this far, so that none is timed on a quieter machine. */
+static void meet_other_jobs(struct trial *trial)
+{
+	const char *path = getenv("BENCH_GATE"), *jobs = getenv("BENCH_JOBS");
+	static off_t arrivals;
+	int gate;
+
+	if (!path || !jobs)
+		return;
+	arrivals += strtol(jobs, NULL, 10);
+	gate = open(path, O_WRONLY | O_APPEND | O_CLOEXEC);
+	if (gate < 0 || (trial->rank == 0 && write(gate, "", 1) != 1))
+		fail("cannot write to $BENCH_GATE");
+	while (trial->library->max(lseek(gate, 0, SEEK_END) < arrivals) > 0)
+		trial_repeat(trial, 1);
+	close(gate);
+}
+
+static double measure_us(struct trial *trial, double budget_s)
 {
 	double call_s;
 
-	call_once(loop, loop->count, 1);
-	call_s = seconds_per_call(loop, budget_s * WARM_UP_SHARE, 1);
-	call_s = seconds_per_call(loop, budget_s, (uint64_t)(budget_s / 8 / call_s) + LEAST_CALLS);
-	call_once(loop, loop->count, 1);
-	return call_s * 1e6 / (loop->is_pingpong ? 2 : 1);
+	trial_prepare(trial);
+	trial_check(trial);
+	call_s = seconds_per_call(trial, budget_s * WARM_UP_SHARE, 1);
+	meet_other_jobs(trial);
+	call_s = seconds_per_call(trial, budget_s, (uint64_t)(budget_s / 8 / call_s) + LEAST_CALLS);
+	meet_other_jobs(trial);
+	trial_check(trial);
+	if (trial->library->max((double)trial->wrong) > 0)
+		fail("the library gave wrong values");
+	return call_s * 1e6 / (trial->operation == SEND ? 2 : 1);
 }
 
-static _Noreturn void fail(const char *reason)
+static void *allocate(const struct library *library, size_t bytes, enum memory kind)
 {
-	fprintf(stderr, "loop: %s\n", reason);
-	exit(EXIT_FAILURE);
+	void *memory;
+
+	if (kind == FROM_LIBRARY)
+		return library->allocate(bytes);
+	if (posix_memalign(&memory, (size_t)getpagesize(), bytes) != 0)
+		fail("out of memory");
+	return memory;
+}
+
+static void time_choice(const struct choice *choice, struct face *face, size_t most_bytes,
+			double budget_s)
+{
+	const struct library *library = libraries[choice->face];
+	struct trial trial;
+	double time_us;
+
+	if (!face->ranks)
+		library->start(&face->rank, &face->ranks);
+	if (!face->input[choice->memory]) {
+		size_t bytes = MAX(most_bytes, (size_t)face->ranks * sizeof(float));
+
+		face->input[choice->memory] = allocate(library, bytes, choice->memory);
+		face->output[choice->memory] = allocate(library, bytes, choice->memory);
+	}
+	if (library->keep_idle)
+		library->keep_idle(choice->idle);
+	else if (choice->idle)
+		fail("this library cannot keep idle communicators");
+	trial = (struct trial){ .library = library,
+				.rank = face->rank,
+				.ranks = face->ranks,
+				.operation = choice->operation,
+				.element = choice->element,
+				.input = face->input[choice->memory],
+				.output = face->output[choice->memory],
+				.bytes = choice->bytes };
+	time_us = measure_us(&trial, budget_s);
+	if (face->rank == 0)
+		printf("%zu %.4f\n", choice->bytes, time_us);
+	fflush(stdout);
 }
 
 static size_t parse_bytes(const char *text)
@@ -136,57 +184,63 @@ static size_t parse_bytes(const char *text)
 	return bytes;
 }
 
-static float *allocate(size_t bytes, bool from_malloc)
+static bool find(const char *word, const char *const *names, size_t count, int *index)
 {
-	void *memory;
-
-	if (!from_malloc)
-		return library_allocate(bytes);
-	if (posix_memalign(&memory, (size_t)getpagesize(), bytes) != 0)
-		fail("out of memory");
-	return memory;
+	for (size_t i = 0; i < count; i++) {
+		if (strcmp(word, names[i]) == 0) {
+			*index = (int)i;
+			return true;
+		}
+	}
+	return false;
 }
 
-static bool is_either(const char *text, const char *one, const char *other)
+static void parse_word(const char *word, struct choice *choice)
 {
-	return strcmp(text, one) == 0 || strcmp(text, other) == 0;
+	for (int face = 0; face < MAX_FACES && libraries[face]; face++) {
+		if (strcmp(word, libraries[face]->name) == 0) {
+			choice->face = face;
+			return;
+		}
+	}
+	if (strncmp(word, "idle=", strlen("idle=")) == 0)
+		choice->idle = (unsigned)strtoul(word + strlen("idle="), NULL, 10);
+	else if (!find(word, operation_names, ARRAY_SIZE(operation_names), &choice->operation) &&
+		 !find(word, element_names, ARRAY_SIZE(element_names), &choice->element) &&
+		 !find(word, memory_names, ARRAY_SIZE(memory_names), &choice->memory))
+		fail("an unknown word; the top of bench/loop.c lists them");
 }
 
 int main(int argc, char **argv)
 {
-	double budget_s = argc > 4 ? strtod(argv[3], NULL) : 0;
-	size_t most_bytes = sizeof(float);
-	struct loop loop = { 0 };
-	bool from_malloc;
+	struct choice *choices = calloc((size_t)argc, sizeof(*choices)), choice = { 0 };
+	static struct face faces[MAX_FACES];
+	size_t count = 0, most_bytes = 0;
+	double budget_s = -1;
 
-	if (!(budget_s > 0) || !is_either(argv[1], "allreduce", "pingpong") ||
-	    !is_either(argv[2], "library", "malloc"))
-		fail("expected allreduce|pingpong library|malloc SECONDS BYTES...");
-	loop.is_pingpong = strcmp(argv[1], "pingpong") == 0;
-	from_malloc = strcmp(argv[2], "malloc") == 0;
-	for (int i = 4; i < argc; i++)
-		most_bytes = MAX(most_bytes, parse_bytes(argv[i]));
-
-	library_start(&loop.rank, &loop.ranks);
-	if (loop.is_pingpong && loop.ranks != 2)
-		fail("pingpong takes two ranks");
-	loop.input = allocate(most_bytes, from_malloc);
-	loop.output = allocate(most_bytes, from_malloc);
-	for (int i = 4; i < argc; i++) {
-		size_t bytes = parse_bytes(argv[i]);
-		double time_us;
-
-		loop.count = bytes / sizeof(float);
-		time_us = measure_us(&loop, budget_s);
-		if (loop.wrong)
-			fail("the library gave wrong values");
-		if (loop.rank == 0)
-			printf("%zu %.4f\n", bytes, time_us);
+	if (!choices)
+		fail("out of memory");
+	for (int i = 1; i < argc; i++) {
+		if (!isdigit((unsigned char)argv[i][0])) {
+			parse_word(argv[i], &choice);
+		} else if (budget_s < 0) {
+			budget_s = strtod(argv[i], NULL);
+		} else {
+			choice.bytes = parse_bytes(argv[i]);
+			most_bytes = MAX(most_bytes, choice.bytes);
+			choices[count++] = choice;
+		}
 	}
-	if (from_malloc) {
-		free(loop.input);
-		free(loop.output);
+	if (!(budget_s > 0) || !count)
+		fail("expected [WORD]... SECONDS [[WORD]... BYTES]...");
+	for (size_t i = 0; i < count; i++)
+		time_choice(&choices[i], &faces[choices[i].face], most_bytes, budget_s);
+	for (int i = 0; i < MAX_FACES; i++) {
+		if (faces[i].ranks)
+			libraries[i]->stop();
+		free(faces[i].input[FROM_MALLOC]);
+		free(faces[i].output[FROM_MALLOC]);
 	}
-	library_stop();
+	free(choices);
 	return EXIT_SUCCESS;
 }

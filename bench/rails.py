@@ -2,8 +2,6 @@
 """Time two daemons over shaped veth rails: what a second rail adds, and what losing one costs."""
 
 import argparse
-import json
-import os
 import statistics
 import sys
 import time
@@ -12,7 +10,7 @@ from contextlib import ExitStack
 from itertools import pairwise
 from pathlib import Path
 
-from commands import BenchError
+from commands import BenchError, print_rows
 from hosts import PATIENCE_S, Hosts, Process, isolate, running
 
 FAILOVER_CALLS, CALLS_BEFORE_FAILURE = 60, 20
@@ -135,13 +133,7 @@ def main() -> None:
         rows = measure(arguments.build.resolve(), arguments.rate, arguments.rounds)
     except BenchError as error:
         sys.exit(f"rails: {error}")
-    if arguments.json:
-        print(json.dumps({"load": os.getloadavg()[0], "rows": rows}, indent=2))
-        return
-    for row in rows:
-        verdict = f"{row['goal']}: {'met' if row['met'] else 'MISSED'}" if "goal" in row else ""
-        print(f"{row['name']:<30}{row['value']:>9.2f} {row['unit']:<7}{verdict}".rstrip())
-    print(f"load average {os.getloadavg()[0]:.1f} on {len(os.sched_getaffinity(0))} CPUs")
+    print_rows(rows, arguments.json)
 
 
 if __name__ == "__main__":

@@ -1,60 +1,99 @@
 /* The timing loop's calls, made through Railyard. */
-#include <railyard/rail.h>
-#include <stdio.h>
-#include <stdlib.h>
+#include "bench/job.h"
+#include "bench/nccl.h"
 
-#include "bench/library.h"
+static struct job job;
 
-static rail_client *client;
-static rail_comm *comm;
-
-static void check(int result)
+static void start(int *rank, int *ranks)
 {
-	if (result < 0) {
-		fprintf(stderr, "Railyard: %s\n", rail_last_error());
-		exit(EXIT_FAILURE);
-	}
+	job_start(&job);
+	*rank = job.rank;
+	*ranks = job.ranks;
 }
 
-void library_start(int *rank, int *ranks)
+static void stop(void)
 {
-	check(rail_attach(NULL, &client));
-	check(rail_comm_join_env(client, NULL, &comm));
-	*rank = rail_comm_rank(comm);
-	*ranks = rail_comm_size(comm);
+	job_stop(&job);
 }
 
-void library_stop(void)
-{
-	check(rail_comm_destroy(comm));
-	check(rail_detach(client));
-}
-
-float *library_allocate(size_t bytes)
+static void *allocate(size_t bytes)
 {
 	void *memory;
 
-	check(rail_mem_alloc(client, bytes, RAIL_MEM_HOST, &memory));
+	check(rail_mem_alloc(job.client, bytes, RAIL_MEM_HOST, &memory));
 	return memory;
 }
 
-void library_sum(const float *input, float *output, size_t count)
+static void run(const struct call *call)
 {
-	check(rail_allreduce(comm, input, output, count, RAIL_F32, RAIL_SUM, NULL, NULL));
+	static const rail_type types[] = { RAIL_F32, RAIL_BF16, RAIL_F16 };
+	void *input = call->input, *output = call->output;
+	rail_type type = types[call->element];
+	size_t count = call->count;
+	rail_comm *comm = job.comm;
+	int peer = call->peer;
+
+	switch (call->operation) {
+	case ALLREDUCE:
+		check(rail_allreduce(comm, input, output, count, type, RAIL_SUM, NULL, NULL));
+		break;
+	case ALLGATHER:
+		check(rail_allgather(comm, input, output, count, type, NULL, NULL));
+		break;
+	case REDUCE_SCATTER:
+		check(rail_reduce_scatter(comm, input, output, count, type, RAIL_SUM, NULL, NULL));
+		break;
+	case ALLTOALL:
+		check(rail_alltoall(comm, input, output, count, type, NULL, NULL));
+		break;
+	case BROADCAST:
+		check(rail_broadcast(comm, input, output, count, type, peer, NULL, NULL));
+		break;
+	case REDUCE:
+		check(rail_reduce(comm, input, output, count, type, RAIL_SUM, peer, NULL, NULL));
+		break;
+	case GATHER:
+		check(rail_gather(comm, input, output, count, type, peer, NULL, NULL));
+		break;
+	case SCATTER:
+		check(rail_scatter(comm, input, output, count, type, peer, NULL, NULL));
+		break;
+	case SEND:
+		check(rail_send(comm, input, count, type, peer, 0, NULL, NULL));
+		break;
+	case RECEIVE:
+		check(rail_recv(comm, output, count, type, peer, 0, NULL, NULL));
+		break;
+	}
 }
 
-void library_send(const float *data, size_t count, int peer)
+static double max(double value)
 {
-	check(rail_send(comm, data, count, RAIL_F32, peer, 0, NULL, NULL));
+	return job_max(&job, value);
 }
 
-void library_receive(float *data, size_t count, int peer)
+/* They end with the client. */
+static void keep_idle(unsigned count)
 {
-	check(rail_recv(comm, data, count, RAIL_F32, peer, 0, NULL, NULL));
+	static unsigned idle;
+
+	if (count < idle)
+		fail("the number of idle communicators cannot fall");
+	for (; idle < count; idle++) {
+		rail_id id = job_share_id(&job);
+		rail_comm *comm;
+
+		check(rail_comm_join(job.client, &id, job.rank, job.ranks, NULL, &comm));
+		check(rail_barrier(comm, NULL, NULL));
+	}
 }
 
-double library_max(double value)
-{
-	check(rail_allreduce(comm, &value, &value, 1, RAIL_F64, RAIL_MAX, NULL, NULL));
-	return value;
-}
+static const struct library native = { .name = "native",
+				       .start = start,
+				       .stop = stop,
+				       .allocate = allocate,
+				       .run = run,
+				       .max = max,
+				       .keep_idle = keep_idle };
+
+const struct library *const libraries[] = { &native, &nccl_library, NULL };

@@ -159,22 +159,40 @@ def prepare(work: str, memory: str, size: int) -> Work:
     return AllReduce(torch.empty(size // WORD_BYTES, dtype=torch.float32))
 
 
+def parse_trials(words: list[str]) -> tuple[float, list[tuple[str, str, int]]]:
+    """The first number is the seconds for a size; each other is a size, under the latest words."""
+    work, memory, seconds, trials = "allreduce", "plain", 0.0, []
+    for word in words:
+        if word in ("allreduce", "ddp"):
+            work = word
+        elif word in ("library", "plain"):
+            memory = word
+        elif not seconds:
+            seconds = float(word)
+        else:
+            trials.append((work, memory, int(word)))
+    return seconds, trials
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("backend", choices=["rail", "gloo"])
-    parser.add_argument("work", choices=["allreduce", "ddp"])
-    parser.add_argument("memory", choices=["library", "plain"])
-    parser.add_argument("seconds", type=float)
-    parser.add_argument("bytes", type=int, nargs="+")
+    parser.add_argument(
+        "words", nargs="+", help="SECONDS [[allreduce|ddp] [library|plain] BYTES]..."
+    )
     arguments = parser.parse_args()
+    try:
+        seconds, trials = parse_trials(arguments.words)
+    except ValueError as error:
+        parser.error(str(error))
     if "RAIL_LAUNCH_ID" not in os.environ:
         parser.error("start this with railctl run")
 
     torch.set_num_threads(1)
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     dist.init_process_group(arguments.backend)
-    for size in arguments.bytes:
-        time_us = measure_us(prepare(arguments.work, arguments.memory, size), arguments.seconds)
+    for work, memory, size in trials:
+        time_us = measure_us(prepare(work, memory, size), seconds)
         if dist.get_rank() == 0:
             print(f"{size} {time_us:.4f}", flush=True)
     dist.destroy_process_group()

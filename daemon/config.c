@@ -2,17 +2,16 @@
 #include "daemon/config_table.h"
 
 #include <assert.h>
-#include <sodium.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "daemon/config_rails.h"
+#include "daemon/config_topology.h"
 #include "ipc/control.h"
 #include "plan/tuning.h"
 
-#define KEY_FILE_MAX_BYTES MIB
 #define MAX_DURATION_NS (NS_PER_S * 3600 * 1000)
 
 static int apply_number(struct config *config, const struct setting *setting, char *value,
@@ -89,43 +88,23 @@ static int apply_key_file(struct config *config, UNUSED const struct setting *se
 			  struct fault *fault)
 {
 	FILE *file = fopen(value, "re");
-	crypto_generichash_state hash;
-	uint8_t block[4096];
-	size_t total = 0, got;
-	int r = 0;
+	int r;
 
 	if (!file)
 		return fault_set(fault, -errno, "cannot open the key file: %m");
-	setvbuf(file, NULL, _IONBF, 0); /* leaves no copy of the key on the heap */
-	crypto_generichash_init(&hash, NULL, 0, sizeof(config->key));
-	while (total <= KEY_FILE_MAX_BYTES && (got = fread(block, 1, sizeof(block), file))) {
-		crypto_generichash_update(&hash, block, got);
-		total += got;
-	}
-	if (ferror(file))
-		r = fault_set(fault, -errno, "cannot read the key file: %m");
-	else if (total < CLUSTER_KEY_BYTES)
-		r = fault_set(fault, -EINVAL,
-			      "the key file has %zu bytes and needs at least %d; make one with "
-			      "\"railctl keygen FILE\"",
-			      total, CLUSTER_KEY_BYTES);
-	else if (total > KEY_FILE_MAX_BYTES)
-		r = fault_set(fault, -EFBIG, "a key file has at most 1 MiB; 32 bytes are enough");
-	crypto_generichash_final(&hash, config->key, sizeof(config->key));
+	r = key_file_read(file, config->key, fault);
 	config->has_key = r == 0;
 	snprintf(config->key_file, sizeof(config->key_file), "%s", value);
-	sodium_memzero(block, sizeof(block));
-	sodium_memzero(&hash, sizeof(hash));
 	fclose(file);
 	return r;
 }
 
-static int refuse_topology(UNUSED struct config *config, UNUSED const struct setting *setting,
-			   UNUSED char *value, struct fault *fault)
+/* The file is read last, when the node's name and key are known. */
+static int apply_topology(struct config *config, UNUSED const struct setting *setting, char *value,
+			  UNUSED struct fault *fault)
 {
-	return fault_set(fault, -ENOTSUP,
-			 "this release does not have topology files; remove the setting, and every "
-			 "node is reached directly");
+	snprintf(config->topology_file, sizeof(config->topology_file), "%s", value);
+	return 0;
 }
 
 static int apply_reader(struct config *config, const struct setting *setting, char *value,
@@ -150,10 +129,22 @@ static int apply_relay(struct config *config, UNUSED const struct setting *setti
 	return read_switch(&config->relay, value, fault);
 }
 
+static int apply_realtime(struct config *config, UNUSED const struct setting *setting, char *value,
+			  struct fault *fault)
+{
+	return read_switch(&config->realtime, value, fault);
+}
+
 static int apply_port_fallback(struct config *config, UNUSED const struct setting *setting,
 			       char *value, struct fault *fault)
 {
 	return read_switch(&config->port_fallback, value, fault);
+}
+
+static int apply_gpu_direct(struct config *config, UNUSED const struct setting *setting,
+			    char *value, struct fault *fault)
+{
+	return read_switch(&config->gpu_direct, value, fault);
 }
 
 static int apply_uring(struct config *config, UNUSED const struct setting *setting, char *value,
@@ -208,9 +199,10 @@ const struct setting settings[] = {
 	{ "node.port_fallback", .apply = apply_port_fallback, FIELD(port_fallback) },
 	{ "node.idle_exit",
 	  NUMBER(idle_exit_ns, QUANTITY_NS, NS_PER_MS, MAX_DURATION_NS, "never") },
-	{ "node.topology", .apply = refuse_topology },
+	{ "node.topology", .apply = apply_topology, .is_path = true, FIELD(own_links_digest) },
 	{ "node.sysfs", READER(config_read_sysfs), FIELD(sysfs) },
 	{ "node.bypass", .apply = apply_bypass, FIELD(bypass) },
+	{ "node.gpus", READER(config_read_gpus), FIELD(gpus) },
 	{ "link.transport", READER(config_read_transport), FIELD(transport) },
 	{ "link.rate", NUMBER(link_bits_per_s, QUANTITY_BITS_PER_S, 1000, MAX_BITS_PER_S, "auto") },
 	{ "link.timeout",
@@ -218,6 +210,7 @@ const struct setting settings[] = {
 	{ "link.relay", .apply = apply_relay, FIELD(relay) },
 	{ "link.provider", READER(config_read_provider), FIELD(provider) },
 	{ "link.nics", READER(config_read_nics), FIELDS(nics, nic_count) },
+	{ "link.gpu_direct", .apply = apply_gpu_direct, FIELD(gpu_direct) },
 	{ "budget.qps", NUMBER(max_qps, QUANTITY_COUNT, 1, MAX_COUNT, NULL) },
 	{ "budget.clients", NUMBER(max_clients, QUANTITY_COUNT, 1, MAX_COUNT, NULL) },
 	{ "budget.communicators", NUMBER(max_communicators, QUANTITY_COUNT, 1, MAX_COUNT, NULL) },
@@ -225,12 +218,17 @@ const struct setting settings[] = {
 	{ "budget.signals", NUMBER(max_signals, QUANTITY_COUNT, 1, MAX_COUNT, NULL) },
 	{ "budget.counters", NUMBER(max_counters, QUANTITY_COUNT, 0, MAX_COUNT, NULL) },
 	{ "budget.pinned", NUMBER(max_pinned_bytes, QUANTITY_BYTES, 4 * KIB, MAX_BYTES, "auto") },
+	{ "budget.relay_memory",
+	  NUMBER(max_relay_bytes, QUANTITY_BYTES, 4 * KIB, MAX_BYTES, NULL) },
+	{ "budget.gpu_memory",
+	  NUMBER(max_gpu_bytes, QUANTITY_BYTES, 4 * KIB, MAX_BYTES, "unlimited") },
 	{ "engine.slots", NUMBER(slots, QUANTITY_COUNT, 1, MAX_SLOTS, NULL) },
 	{ "engine.threads", NUMBER(threads, QUANTITY_COUNT, 1, MAX_PROXY_THREADS, NULL) },
 	{ "engine.io_uring", .apply = apply_uring, FIELD(uring) },
 	{ "engine.rail_threads", READER(config_read_rail_threads),
 	  FIELDS(rail_threads, rail_thread_count) },
 	{ "engine.pin", READER(config_read_pin), FIELDS(pin_near_nics, pin_count) },
+	{ "engine.realtime", .apply = apply_realtime, FIELD(realtime) },
 	{ "cost.model", READER(config_read_lease_model), FIELD(lease_model) },
 	{ "cost.efa", READER(config_read_efa_cost), FIELD(costs[LEASE_MODEL_EFA]) },
 	{ "cost.verbs", READER(config_read_verbs_cost), FIELD(costs[LEASE_MODEL_VERBS]) },
@@ -247,6 +245,10 @@ void config_set_defaults(struct config *config, const char *dir)
 		.transport = "auto",
 		.peer_timeout_ns = 30 * NS_PER_S,
 		.relay = true,
+		.max_relay_bytes = 256 * MIB,
+		.cabling = &config_no_cabling,
+		.gpus = "auto",
+		.gpu_direct = true,
 		.sysfs = "/sys",
 		.max_qps = DEFAULT_NIC_QPS,
 		.max_counters = DEFAULT_NIC_COUNTERS,
@@ -299,7 +301,7 @@ const struct setting *setting_find(const char *section, const char *key, struct 
 
 	fault_set(fault, -EINVAL, "unknown setting %s.%.60s; [%s] has", section, key, section);
 	for (const struct setting *at = settings; at < end; at++) {
-		if (setting_is_in_section(at, section) && at->apply != refuse_topology) {
+		if (setting_is_in_section(at, section)) {
 			fault_append(fault, "%s %s", separator, key_of(at));
 			separator = ",";
 		}

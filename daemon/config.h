@@ -7,13 +7,15 @@
 #include "base/address.h"
 #include "base/text.h"
 #include "daemon/config_tenants.h"
+#include "ini/key_file.h"
 #include "ipc/lease_cost.h"
 #include "proxy/proxy.h"
 #include "proxy/transport/fabric.h"
 #include "proxy/transport/transport.h"
+#include "topology/cabling.h"
 
 #define MAX_PROXY_THREADS 16
-#define CLUSTER_KEY_BYTES 32
+#define GPU_LIST_BYTES 1024
 
 enum listen_mode {
 	/* DEFAULT_PORT on every address with a key, and on loopback without one. */
@@ -73,12 +75,22 @@ struct config {
 	bool pin_near_nics;		       /* engine.pin = yes */
 	cpu_set_t pin_cpus[MAX_PROXY_THREADS]; /* engine.pin: none, or one for each thread */
 	uint32_t pin_count;
+	bool realtime;			     /* engine.realtime */
 	enum lease_model lease_model;	     /* cost.model */
 	struct nic_cost costs[LEASE_MODELS]; /* cost.efa and cost.verbs */
 
-	enum bypass_mode bypass; /* node.bypass */
-	uint64_t max_signals;	 /* budget.signals; 65536 */
+	enum bypass_mode bypass;   /* node.bypass */
+	uint64_t max_signals;	   /* budget.signals; 65536 */
+	char gpus[GPU_LIST_BYTES]; /* node.gpus: "auto", "none", or names with commas between */
+	bool gpu_direct;	   /* link.gpu_direct; yes */
+	uint64_t max_gpu_bytes;	   /* budget.gpu_memory; zero, the default, for no limit */
+	uint64_t max_relay_bytes;  /* budget.relay_memory; 256 MiB */
 	struct tenant_sections tenants;
+
+	char topology_file[PATH_MAX]; /* node.topology; empty without one */
+	/* Empty without a file. Copies of a config only borrow it, and a reload may replace it. */
+	const struct cabling *cabling;
+	uint64_t own_links_digest; /* of this node's neighbours and addresses; zero with none */
 
 	int argc; /* the command line, which a reload reads again */
 	char **argv;
@@ -88,5 +100,6 @@ enum {
 	CONFIG_HELP_SHOWN = 1
 };
 
-/* Zero, CONFIG_HELP_SHOWN after --help or --version, or an error. Needs sodium_init(). */
+/* Zero, CONFIG_HELP_SHOWN after --help or --version, or an error. Needs sodium_init().
+ * config_release_topology() follows a success. */
 int config_load(struct config *config, int argc, char **argv, struct fault *fault);

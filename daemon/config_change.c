@@ -9,7 +9,7 @@ static const struct tenant_section no_section;
 
 static bool is_live(const struct setting *setting)
 {
-	return setting_is_in_section(setting, "budget");
+	return setting_is_in_section(setting, "budget") || !strcmp(setting->name, "link.relay");
 }
 
 static bool match_alike(const struct tenant_section *one, const struct tenant_section *other)

@@ -1,14 +1,13 @@
 /* A config's way in from the INI file and the command line. One thread at a time. */
-#include <ini.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "daemon/config_rails.h"
 #include "daemon/config_table.h"
+#include "daemon/config_topology.h"
 #include "daemon/options.h"
 
 #define TENANT_SEPARATORS " \t.:"
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 /* ---- The command line ---- */
 
@@ -17,10 +16,8 @@ struct loader {
 	struct fault cause; /* what is wrong, without where */
 	bool overridden[MAX_SETTINGS];
 
-	const char *path;
-	FILE *file;
+	struct ini_reader file;
 	const char *section;
-	int line;
 	int line_of[MAX_SETTINGS];
 	struct tenant_section *tenant; /* the one that is being read, or NULL */
 	int line_of_term[TERMS], line_of_split;
@@ -67,82 +64,41 @@ static bool is_tenant_heading(const char *heading)
 	       strchr(TENANT_SEPARATORS, heading[strlen(TENANT_SECTION)]);
 }
 
-static int start_tenant(struct loader *loader, char *heading)
+static int start_tenant(struct loader *loader, char *heading, struct fault *cause)
 {
 	char *rest = heading + strlen(TENANT_SECTION);
 	const char *name = config_unquote(rest + strspn(rest, TENANT_SEPARATORS));
 	struct tenant_section *section =
-		tenant_section_get(&loader->config->tenants, name ? name : "", &loader->cause);
+		tenant_section_get(&loader->config->tenants, name ? name : "", cause);
 
 	if (!section)
-		return loader->cause.code;
+		return cause->code;
 	if (section->line)
-		return fault_set(&loader->cause, -EINVAL,
-				 "[tenant %s] is already on line %d; join the two", section->name,
-				 section->line);
-	section->line = loader->line;
+		return fault_set(cause, -EINVAL, "[tenant %s] is already on line %d; join the two",
+				 section->name, section->line);
+	section->line = loader->file.line;
 	loader->tenant = section;
 	loader->line_of_split = 0;
 	memset(loader->line_of_term, 0, sizeof(loader->line_of_term));
 	return 0;
 }
 
-/* inih reports neither an empty section nor text after a heading, so headings are checked here. */
-static int check_heading(struct loader *loader, const char *line)
+static int on_heading(struct ini_reader *reader, char *name, struct fault *cause)
 {
-	char copy[LINE_BYTES], *rest = copy + 1, *name;
+	struct loader *loader = CONTAINER_OF(reader, struct loader, file);
 
-	if (!strncmp(line, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)))
-		line += strlen(BYTE_ORDER_MARK);
-	snprintf(copy, sizeof(copy), "%s", line + strspn(line, " \t\v\f"));
-	if (copy[0] != '[')
-		return 0;
-	name = config_trim(strsep(&rest, "]"));
-	if (!rest || !strchr(";#", *config_trim(rest)))
-		return fault_set(&loader->cause, -EINVAL,
-				 "expected a heading, such as [link], on a line of its own");
 	if (is_tenant_heading(name))
-		return start_tenant(loader, name);
+		return start_tenant(loader, name, cause);
 	loader->tenant = NULL;
-	loader->section = section_find(name, &loader->cause);
+	loader->section = section_find(name, cause);
 	return loader->section ? 0 : -EINVAL;
-}
-
-/* Stands in for fgets(), which would split a long line and hide what follows a NUL. */
-static char *read_line(char *line, int size, void *context)
-{
-	struct loader *loader = context;
-	int length = 0, byte;
-
-	loader->line++;
-	while ((byte = getc(loader->file)) != EOF && byte != '\n') {
-		if (!byte)
-			fault_set(
-				&loader->cause, -EINVAL,
-				"the line has a NUL byte; save the file as UTF-8 text, not UTF-16");
-		else if (length && line[length - 1] == '\r' && byte != '\r')
-			fault_set(&loader->cause, -EINVAL,
-				  "a line ends in CR alone; save the file with LF or CRLF");
-		else if (length == size - 1)
-			fault_set(&loader->cause, -EINVAL, "the line is longer than %d bytes",
-				  size - 1);
-		if (loader->cause.code)
-			return NULL;
-		line[length++] = (char)byte;
-	}
-	line[length] = '\0';
-	if (ferror(loader->file))
-		fault_set(&loader->cause, -errno, "cannot read the file: %m");
-	if (loader->cause.code || (byte == EOF && !length) || check_heading(loader, line) < 0)
-		return NULL;
-	return line;
 }
 
 static int apply_from_file(struct loader *loader, const struct setting *setting, const char *text,
 			   struct fault *fault)
 {
 	char buffer[LINE_BYTES], path[PATH_MAX + LINE_BYTES], *value;
-	const char *slash = strrchr(loader->path, '/');
+	const char *slash = strrchr(loader->file.path, '/');
 
 	snprintf(buffer, sizeof(buffer), "%s", text);
 	value = config_unquote(buffer);
@@ -153,42 +109,44 @@ static int apply_from_file(struct loader *loader, const struct setting *setting,
 	if (setting->names_resource && loader->overridden[setting - settings])
 		return 0;
 	if (setting->is_path && *value && *value != '/' && slash) {
-		snprintf(path, sizeof(path), "%.*s/%s", (int)(slash - loader->path), loader->path,
-			 value);
+		snprintf(path, sizeof(path), "%.*s/%s", (int)(slash - loader->file.path),
+			 loader->file.path, value);
 		value = path;
 	}
 	return setting->apply(loader->config, setting, value, fault);
 }
 
-static int take_entry(struct loader *loader, const char *key, const char *value)
+static int take_entry(struct loader *loader, const char *key, const char *value,
+		      struct fault *cause)
 {
 	const struct setting *setting;
 	struct fault fault;
 	int *line;
 
 	if (!loader->section)
-		return fault_set(&loader->cause, -EINVAL,
+		return fault_set(cause, -EINVAL,
 				 "%.60s comes before any heading; put it under one, such as [node]",
 				 key);
-	setting = setting_find(loader->section, key, &loader->cause);
+	setting = setting_find(loader->section, key, cause);
 	if (!setting)
 		return -EINVAL;
 	line = &loader->line_of[setting - settings];
 	if (*line)
-		return fault_set(&loader->cause, -EINVAL, "%s is already set on line %d; %s",
-				 setting->name, *line,
+		return fault_set(cause, -EINVAL, "%s is already set on line %d; %s", setting->name,
+				 *line,
 				 !strcmp(setting->name, "node.listen")
 					 ? "list the rails on one line, with commas"
 					 : "remove one of the two");
-	*line = loader->line;
+	*line = loader->file.line;
 	if (apply_from_file(loader, setting, value, &fault) < 0)
-		return fault_set(&loader->cause, fault.code, "%s = %.120s: %s", setting->name,
+		return fault_set(cause, fault.code, "%s = %.120s: %s", setting->name,
 				 *value ? value : "(empty)", fault.text);
 	return 0;
 }
 
 /* The lists of whom it matches may take several lines. */
-static int take_tenant_entry(struct loader *loader, const char *key, const char *text)
+static int take_tenant_entry(struct loader *loader, const char *key, const char *text,
+			     struct fault *cause)
 {
 	int term = term_of_key(key), *line = term >= 0 ? &loader->line_of_term[term] : NULL;
 	char buffer[LINE_BYTES], *value = NULL;
@@ -197,51 +155,27 @@ static int take_tenant_entry(struct loader *loader, const char *key, const char 
 	if (!strcasecmp(key, "per"))
 		line = &loader->line_of_split;
 	if (line && *line)
-		return fault_set(&loader->cause, -EINVAL,
+		return fault_set(cause, -EINVAL,
 				 "tenant.%s.%s is already set on line %d; remove one of the two",
 				 loader->tenant->name, key, *line);
 	if (line)
-		*line = loader->line;
+		*line = loader->file.line;
 	snprintf(buffer, sizeof(buffer), "%s", text);
 	/* Quotes may be around the whole of a list, or around each entry. */
 	if (strchr(buffer + (*buffer != '\0'), *buffer) == strrchr(buffer, *buffer))
 		value = config_unquote(buffer);
 	if (tenant_section_set(loader->tenant, key, value ? value : buffer, &fault) < 0)
-		return fault_set(&loader->cause, fault.code, "tenant.%s.%.60s = %.120s: %s",
+		return fault_set(cause, fault.code, "tenant.%s.%.60s = %.120s: %s",
 				 loader->tenant->name, key, *text ? text : "(empty)", fault.text);
 	return 0;
 }
 
-static int on_entry(void *context, UNUSED const char *section, const char *key, const char *value)
+static int on_entry(struct ini_reader *reader, const char *key, const char *value,
+		    struct fault *cause)
 {
-	struct loader *loader = context;
+	struct loader *loader = CONTAINER_OF(reader, struct loader, file);
 
-	return (loader->tenant ? take_tenant_entry : take_entry)(loader, key, value) == 0;
-}
-
-static int read_file(struct loader *loader, struct fault *fault)
-{
-	static char comment_prefixes[] = ";#";
-	int r;
-
-	loader->file = fopen(loader->path, "re");
-	if (!loader->file)
-		return fault_set(fault, -errno, "cannot open the config file %.400s: %m",
-				 loader->path);
-	ini_allow_multiline = false; /* or an indented key would continue the value above it */
-	ini_inline_comment_prefixes = comment_prefixes;
-	ini_max_line = LINE_BYTES;
-	ini_stop_on_first_error = true;
-	r = ini_parse_stream(read_line, loader, on_entry, loader);
-	fclose(loader->file);
-
-	if (r && !loader->cause.code)
-		fault_set(&loader->cause, -EINVAL,
-			  "expected KEY = VALUE, a [section], or a comment after ; or #");
-	if (loader->cause.code)
-		return fault_set(fault, loader->cause.code, "%s:%d: %s", loader->path, loader->line,
-				 loader->cause.text);
-	return 0;
+	return (loader->tenant ? take_tenant_entry : take_entry)(loader, key, value, cause);
 }
 
 static int check_key(const struct loader *loader, struct fault *fault)
@@ -256,7 +190,7 @@ static int check_key(const struct loader *loader, struct fault *fault)
 		if (loader->overridden[listen])
 			fault_set(fault, -EINVAL, "--listen");
 		else
-			fault_set(fault, -EINVAL, "%s:%d: node.listen", loader->path,
+			fault_set(fault, -EINVAL, "%s:%d: node.listen", loader->file.path,
 				  loader->line_of[listen]);
 		fault_append(fault,
 			     ": %s is not a loopback address, so it needs a cluster key; give "
@@ -278,7 +212,7 @@ static int check_tenants(const struct loader *loader, struct fault *fault)
 			continue;
 		if (!at->line)
 			return fault_set(fault, cause.code, "--set: %s", cause.text);
-		return fault_set(fault, cause.code, "%s:%d: %s", loader->path, at->line,
+		return fault_set(fault, cause.code, "%s:%d: %s", loader->file.path, at->line,
 				 cause.text);
 	}
 	return 0;
@@ -286,7 +220,13 @@ static int check_tenants(const struct loader *loader, struct fault *fault)
 
 int config_load(struct config *config, int argc, char **argv, struct fault *fault)
 {
-	struct loader loader = { .config = config };
+	struct loader loader = {
+		.config = config,
+		.file = { .noun = "config file",
+			  .sample_heading = "[link]",
+			  .on_heading = on_heading,
+			  .on_entry = on_entry },
+	};
 	struct options options;
 	int r = options_parse(&options, argc, argv, fault);
 
@@ -295,15 +235,17 @@ int config_load(struct config *config, int argc, char **argv, struct fault *faul
 	config_set_defaults(config, options.dir);
 	config->argc = argc;
 	config->argv = argv;
-	loader.path = options.config_file;
+	loader.file.path = options.config_file;
 	r = read_assignments(&loader, &options, false, fault);
-	if (r == 0 && loader.path)
-		r = read_file(&loader, fault);
+	if (r == 0 && loader.file.path)
+		r = ini_read(&loader.file, fault);
 	if (r == 0)
 		r = read_assignments(&loader, &options, true, fault);
 	if (r == 0)
 		r = check_tenants(&loader, fault);
 	if (r == 0)
 		r = config_check_rails(config, fault);
-	return r < 0 ? r : check_key(&loader, fault);
+	if (r == 0)
+		r = check_key(&loader, fault);
+	return r < 0 ? r : config_load_topology(config, fault);
 }

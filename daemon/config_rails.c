@@ -1,10 +1,11 @@
-/* Runs on the main thread, before there is another. */
+/* Keeps no state. */
 #include "daemon/config_rails.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
-#include "daemon/config_values.h"
+#include "ini/values.h"
 
 #define BLANKS " \t"
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-."
@@ -220,4 +221,88 @@ int config_check_rails(const struct config *config, struct fault *fault)
 				 "link.transport=ofi",
 				 config->provider);
 	return 0;
+}
+
+/* ---- GPUs ---- */
+
+#define UUID_PREFIX "GPU-"
+#define UUID_LENGTH 40
+
+static bool is_ordinal(const char *name)
+{
+	size_t digits = strspn(name, "0123456789");
+
+	return digits && digits <= 2 && !name[digits] && (*name != '0' || digits == 1) &&
+	       strtoul(name, NULL, 10) < DEVICE_MOST_GPUS;
+}
+
+static bool is_uuid(const char *name)
+{
+	size_t prefix = strlen(UUID_PREFIX), length = strlen(name);
+
+	return length == UUID_LENGTH && !strncasecmp(name, UUID_PREFIX, prefix) &&
+	       strspn(name + prefix, "0123456789abcdefABCDEF-") == length - prefix;
+}
+
+static bool lists(const char *list, const char *name)
+{
+	size_t length = strlen(name);
+
+	for (const char *at = list; *at; at += *at == ',') {
+		if (!strncasecmp(at, name, length) && (!at[length] || at[length] == ','))
+			return true;
+		at = strchrnul(at, ',');
+	}
+	return false;
+}
+
+int config_read_gpus(struct config *config, char *value, struct fault *fault)
+{
+	size_t used = 0;
+
+	memset(config->gpus, 0, sizeof(config->gpus));
+	if (!strcasecmp(value, "auto") || !strcasecmp(value, "none")) {
+		text_copy(config->gpus, sizeof(config->gpus),
+			  strcasecmp(value, "auto") ? "none" : "auto");
+		return 0;
+	}
+	while (value) {
+		const char *name = config_trim(strsep(&value, ","));
+
+		if (!is_ordinal(name) && !is_uuid(name))
+			return fault_set(fault, -EINVAL,
+					 "expected auto, none, or GPUs with commas between, each a "
+					 "number or a UUID as 'nvidia-smi -L' shows it");
+		if (lists(config->gpus, name))
+			return fault_set(fault, -EINVAL, "%s is given twice", name);
+		used += (size_t)snprintf(config->gpus + used, sizeof(config->gpus) - used, "%s%s",
+					 used ? "," : "", name);
+		if (used >= sizeof(config->gpus))
+			return fault_set(fault, -E2BIG, "the list is longer than %zu bytes",
+					 sizeof(config->gpus) - 1);
+	}
+	return 0;
+}
+
+bool config_wants_gpus(const struct config *config)
+{
+	return strcmp(config->gpus, "none") != 0;
+}
+
+bool config_names_gpu(const struct config *config, int number, const char *uuid)
+{
+	char ordinal[16];
+
+	snprintf(ordinal, sizeof(ordinal), "%d", number);
+	return !strcmp(config->gpus, "auto") || lists(config->gpus, ordinal) ||
+	       lists(config->gpus, uuid);
+}
+
+uint32_t config_gpus_listed(const struct config *config)
+{
+	uint32_t count = 1;
+
+	for (const char *at = config->gpus; *at; at++)
+		count += *at == ',';
+	return config_wants_gpus(config) && strcmp(config->gpus, "auto") != 0 ? count : 0;
 }

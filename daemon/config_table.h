@@ -2,9 +2,9 @@
 #pragma once
 
 #include "daemon/config.h"
-#include "daemon/config_values.h"
+#include "ini/reader.h"
+#include "ini/values.h"
 
-#define LINE_BYTES 4096
 #define MAX_SETTINGS 64
 #define TENANT_SECTION "tenant"
 

@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "base/budget.h"
-#include "daemon/config_values.h"
+#include "ini/values.h"
 #include "ipc/control.h"
 
 #define DIGITS "0123456789"
@@ -29,6 +29,8 @@ static const struct {
 	/* A GPU-direct job is meant to lease nearly all of a NIC. */
 	[QUOTA_QPS] = { "qps", { QUANTITY_COUNT, 0, MAX_COUNT, NULL }, UNLIMITED },
 	[QUOTA_SIGNALS] = { "signals", { QUANTITY_COUNT, 0, MAX_COUNT, NULL }, QUOTA_AUTO },
+	[QUOTA_GPU_MEMORY] = { "gpu_memory", { QUANTITY_BYTES, 0, MAX_BYTES, NULL }, QUOTA_AUTO },
+	[QUOTA_DESCRIPTORS] = { "descriptors", { QUANTITY_COUNT, 0, MAX_COUNT, NULL }, QUOTA_AUTO },
 	[TERM_WEIGHT] = { "weight", { QUANTITY_COUNT, 1, MAX_WEIGHT, NULL }, DEFAULT_WEIGHT },
 	[TERM_RATE] = { "rate", { QUANTITY_BITS_PER_S, 1000000, MAX_BITS_PER_S, "unlimited" }, 0 },
 };

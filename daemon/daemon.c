@@ -12,8 +12,12 @@
 #include "daemon/clients/allocation.h"
 #include "daemon/clients/join.h"
 #include "daemon/clients/pins.h"
+#include "daemon/config_topology.h"
+#include "daemon/gpus/gpus.h"
+#include "daemon/gpus/loans.h"
 #include "daemon/handover/handover.h"
 #include "daemon/io/system.h"
+#include "daemon/peers/company.h"
 #include "daemon/probe/checkup.h"
 #include "daemon/service/service.h"
 #include "daemon/status/journal.h"
@@ -44,17 +48,19 @@ static int deliver_notice(struct daemon *daemon, uint64_t from, const void *data
 {
 	const struct site_record *site;
 	struct notice_message message;
+	int thread;
 
 	if (bytes < NOTICE_HEADER_BYTES || bytes > sizeof(message))
 		return -EPROTO;
 	memcpy(&message, data, bytes);
 	site = map_get(&daemon->sites.by_key, message.site);
-	if (site)
-		proxies_command(&daemon->proxies, site->thread,
+	thread = site ? (int)site->thread : relays_thread_of(daemon, message.site);
+	if (thread >= 0)
+		proxies_command(&daemon->proxies, (uint32_t)thread,
 				&(struct engine_command){
 					.kind = ENGINE_NOTICE,
 					.node = from,
-					.site = site->key,
+					.site = message.site,
 					.memory = message.notice,
 					.bytes = bytes - NOTICE_HEADER_BYTES,
 				});
@@ -85,6 +91,8 @@ static void on_engine_event(struct proxies *proxies, const struct engine_event *
 	struct daemon *daemon = CONTAINER_OF(proxies, struct daemon, proxies);
 	struct site_record *site = map_get(&daemon->sites.by_key, event->site);
 
+	if (relays_take_event(daemon, event))
+		return;
 	switch (event->kind) {
 	case ENGINE_EVENT_NOTICE:
 		forward_notice(daemon, event);
@@ -92,12 +100,30 @@ static void on_engine_event(struct proxies *proxies, const struct engine_event *
 	case ENGINE_EVENT_LINK_WANTED:
 		peers_want_link(&daemon->peers, event->node, event->rail, event->epoch);
 		break;
+	case ENGINE_EVENT_LINK_HOPELESS:
+		peers_give_up(&daemon->peers, event->node, event->rail);
+		break;
 	case ENGINE_EVENT_PIN_WANTED:
 		if (event->token)
-			exposure_pin(event->token);
+			exposure_pin(event->token, event->pin.for_gpus);
 		else if (site)
-			pins_get(&site->pins, event->pin.base, event->pin.bytes,
+			pins_get(&site->pins,
+				 &(struct pin_request){ .base = event->pin.base,
+							.bytes = event->pin.bytes,
+							.for_gpus = event->pin.for_gpus },
 				 site->members[0].client, site);
+		break;
+	case ENGINE_EVENT_SCRATCH_WANTED:
+		if (site)
+			allocation_make_scratch(site, event->scratch.gpu, event->scratch.bytes);
+		break;
+	case ENGINE_EVENT_GPU_NEED:
+		if (site)
+			loans_take_need(site, event);
+		break;
+	case ENGINE_EVENT_RELAY_DROPPED:
+	case ENGINE_EVENT_RELAY_GONE:
+	case ENGINE_EVENT_RELAY_TAKEN_UP:
 		break;
 	case ENGINE_EVENT_CONN_RELEASED:
 		peers_conn_released(event->token);
@@ -109,10 +135,18 @@ static void on_engine_event(struct proxies *proxies, const struct engine_event *
 		if (site)
 			record_failure(site, &event->fault);
 		break;
+	case ENGINE_EVENT_WATCH:
+		if (site)
+			site->watch = event->watch;
+		if (site && site->watch.all)
+			site_record_watch(site);
+		break;
 	case ENGINE_EVENT_SITE_RELEASED:
 		if (site) {
 			totals_site_closed(site, event->served);
 			why_site_released(site);
+			trace_site_released(site);
+			loans_end(site);
 			site_record_free(site);
 		}
 		break;
@@ -126,8 +160,12 @@ static int on_peer_message(void *context, const struct node_card *from, enum pee
 
 	if (kind == PEER_MEMBERSHIP)
 		return membership_receive(&daemon->membership, from, data, bytes, clock_now_ns());
+	if (kind == PEER_RELAY)
+		return relays_take_message(daemon, from, data, bytes);
 	if (kind == PEER_WHY)
 		return why_take_message(daemon, from, data, bytes);
+	if (kind == PEER_TRACE)
+		return trace_take_message(daemon, from, data, bytes);
 	if (kind == PEER_CHECKUP)
 		return checkup_take_message(daemon, from, data, bytes);
 	return kind == PEER_NOTICE ? deliver_notice(daemon, from->node, data, bytes) : -EPROTO;
@@ -140,7 +178,9 @@ static void on_peer_lost(void *context, uint64_t node, const struct fault *fault
 
 	proxies_command_all(&daemon->proxies, &command);
 	membership_node_lost(&daemon->membership, node, fault, clock_now_ns());
+	relays_peer_lost(daemon, node);
 	why_peer_lost(daemon, node, fault);
+	trace_peer_lost(daemon, node, fault);
 	journal_record(daemon, &(struct journal_entry){ .kind = "peer_lost", .what = *fault });
 }
 
@@ -209,9 +249,9 @@ static void on_heartbeat(struct timer *timer)
 	struct daemon *daemon = CONTAINER_OF(timer, struct daemon, heartbeat);
 
 	list_for_each(site, &daemon->sites.all, struct site_record, node)
-		for (uint32_t index = 0; index < site->site_count; index++)
-			peers_ping(&daemon->peers, site->nodes[index]);
+		site_record_watch(site);
 	membership_visit_nodes(&daemon->membership, ping, &daemon->peers);
+	relays_heartbeat(daemon);
 }
 
 static void on_idle(struct timer *timer)
@@ -249,7 +289,8 @@ static void settle_timers(struct daemon *daemon)
 	const struct config *config = daemon->config;
 
 	timer_set(&daemon->join_deadline, daemon->membership.deadline_ns);
-	keep_running_if(daemon->sites.spanning || membership_busy(&daemon->membership),
+	keep_running_if(daemon->sites.spanning || membership_busy(&daemon->membership) ||
+				relays_serve_others(&daemon->relays),
 			&daemon->heartbeat, MIN(HEARTBEAT_NS, config->peer_timeout_ns / 4));
 	keep_running_if(config->idle_exit_ns && daemon_is_idle(daemon), &daemon->idle,
 			config->idle_exit_ns);
@@ -280,6 +321,7 @@ static void log_ready(const struct daemon *daemon)
 	for (uint32_t rail = 0; rail < card->rail_count; rail++)
 		log_info("rail %u listens on %s", rail,
 			 address_format(&card->rails[rail], address));
+	config_warn_of_topology(daemon->config);
 	log_info("node %s is ready in %s", card->name, daemon->config->dir);
 }
 
@@ -292,6 +334,8 @@ static void open_ledger(struct daemon *daemon)
 	budget_init(&ledger->communicators, "communicators", "budget.communicators",
 		    config->max_communicators);
 	budget_init(&ledger->memory, "bytes of memory", "budget.memory", config->max_memory_bytes);
+	budget_init(&ledger->relay_memory, "bytes of relays' buffers", "budget.relay_memory",
+		    config->max_relay_bytes);
 }
 
 static int start(struct daemon *daemon, struct fault *fault)
@@ -334,6 +378,9 @@ static int start(struct daemon *daemon, struct fault *fault)
 	r = start_worker(daemon);
 	if (r < 0)
 		return system_fault(fault, r, "start its worker");
+	r = gpus_start(daemon, fault);
+	if (r < 0)
+		return r;
 	joins_init(daemon);
 	daemon->proxies.start_parked = archive_exists(handover_state(daemon));
 	r = proxies_start(&daemon->proxies, &daemon->loop, config, &daemon->rails, on_engine_event,
@@ -352,16 +399,21 @@ static void stop(struct daemon *daemon)
 	service_stop_listening(daemon);
 	handover_stop(daemon);
 	why_stop(daemon);
+	traces_end(daemon);
 	checkups_stop(daemon);
 	status_server_fini(daemon);
 	bypass_stop(daemon);
+	relays_stop_asking(daemon);
 	peers_stop(&daemon->peers);
 	proxies_stop(&daemon->proxies);
+	gpus_settle(daemon);
 	peers_release_conns(&daemon->peers);
 	clients_fini(daemon);
 	if (daemon->membership.node)
 		membership_fini(&daemon->membership);
 	site_records_fini(daemon);
+	relays_fini(daemon);
+	gpus_stop(daemon);
 	watch_close(&daemon->work_done);
 	worker_free(daemon->worker);
 	rails_close(&daemon->rails);
@@ -378,6 +430,8 @@ static void init(struct daemon *daemon)
 	timer_init(&daemon->idle, &daemon->loop, on_idle);
 	clients_init(daemon);
 	site_records_init(daemon);
+	relays_init(daemon);
+	traces_init(daemon);
 	status_server_init(daemon);
 }
 
@@ -389,6 +443,8 @@ static int serve(struct daemon *daemon, struct fault *fault)
 	while (!daemon->stopping) {
 		int r;
 
+		relays_settle(daemon);
+		loans_review(daemon, 0);
 		settle_timers(daemon);
 		service_settle(daemon);
 		r = event_loop_turn(&daemon->loop);

@@ -5,9 +5,13 @@
  *	membership/	the join protocol, as a pure state machine
  *	peers/		other daemons: authentication, control messages, link set-up
  *	rails/		NICs: discovery, fabrics, and claims on their queue pairs
+ *	relays/		wirings: enlisting other nodes, and relaying for them
+ *	gpus/		GPUs: their start, and the device memory that is mapped
  *	tenants/	who shares the node, their quotas, and changes to those
  *	status/		status.sock: reports, events and metrics
+ *	topology/	what is known of links: the file's, and those discovered
  *	why/		verdicts on stuck jobs
+ *	trace/		recordings of jobs
  *	probe/		the daemon's part of railctl doctor
  *	bpf/		traffic that bypasses the daemon
  *	handover/	passing everything to the next daemon
@@ -26,7 +30,10 @@
 #include "daemon/membership/membership.h"
 #include "daemon/peers/peers.h"
 #include "daemon/proxies.h"
+#include "daemon/relays/relays.h"
 #include "daemon/status/server.h"
+#include "daemon/topology/gpu_links.h"
+#include "daemon/trace/trace.h"
 
 struct daemon {
 	const struct config *config;
@@ -40,7 +47,11 @@ struct daemon {
 	struct membership membership;
 	struct clients clients;
 	struct site_records sites;
+	struct relays relays;
 	struct status_server status;
+	struct traces traces;
+	struct gpus *gpus;
+	struct gpu_links gpu_links;
 	struct tenants *tenants;
 	struct journal *journal;
 	struct why *why;
@@ -58,7 +69,7 @@ struct daemon {
 static inline bool daemon_is_idle(const struct daemon *daemon)
 {
 	return !clients_any(&daemon->clients) && list_empty(&daemon->sites.all) &&
-	       !membership_busy(&daemon->membership);
+	       !membership_busy(&daemon->membership) && !relays_serve_others(&daemon->relays);
 }
 
 /* Serves until SIGTERM, SIGINT or node.idle_exit, and leaves nothing behind but the directory. */

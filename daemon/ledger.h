@@ -4,7 +4,7 @@
 #include "base/budget.h"
 
 struct ledger {
-	struct budget clients, communicators, memory, signals;
+	struct budget clients, communicators, memory, signals, gpu_memory, relay_memory;
 
 	uint64_t strays; /* connections dropped for silence or junk */
 	uint64_t auth_failures;

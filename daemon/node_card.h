@@ -22,7 +22,10 @@ struct node_card {
 	uint64_t node; /* the daemon's incarnation: random, and never zero */
 	char name[NAME_BYTES];
 	uint32_t rail_count; /* zero if it serves its node alone */
-	uint32_t reserved;
+	uint8_t has_cables;  /* it uses the point-to-point links of a topology file */
+	uint8_t is_cabled;   /* one joins it to whoever holds this copy: a peer's record, or a
+				handshake */
+	uint16_t reserved;
 	struct address rails[MAX_RAILS];
 	struct rail_card offers[MAX_RAILS];
 };

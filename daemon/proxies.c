@@ -1,6 +1,8 @@
 #include "daemon/proxies.h"
 
 #include <fcntl.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
 
 #include "daemon/io/system.h"
 
@@ -15,17 +17,47 @@ static void on_events(struct watch *watch)
 		slot->proxies->on_event(slot->proxies, &event);
 }
 
+static cpu_set_t cpus_of(const struct rails *rails, uint32_t thread)
+{
+	cpu_set_t cpus;
+
+	return rails_cpus_of_thread(rails, thread, &cpus) ? cpus : rails->allowed_cpus;
+}
+
+/* How many proxy threads there are for each CPU that this one may use. */
+static uint32_t crowd_of(const struct rails *rails, uint32_t thread, uint32_t threads)
+{
+	cpu_set_t own = cpus_of(rails, thread);
+	uint32_t rivals = 1;
+
+	for (uint32_t other = 0; other < threads; other++) {
+		cpu_set_t common = cpus_of(rails, other);
+
+		CPU_AND(&common, &common, &own);
+		rivals += other != thread && CPU_COUNT(&common) > 0;
+	}
+	return (uint32_t)div_round_up(rivals, MAX(CPU_COUNT(&own), 1));
+}
+
 int proxies_start(struct proxies *proxies, struct event_loop *loop, const struct config *config,
 		  const struct rails *rails,
 		  void (*on_event)(struct proxies *proxies, const struct engine_event *event),
 		  struct fault *fault)
 {
 	proxies->on_event = on_event;
+	if (config->threads > 1) {
+		proxies->nudge_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+		if (proxies->nudge_fd < 0)
+			return system_fault(fault, -errno, "start the proxy threads");
+		proxies->has_nudge = true;
+	}
 	while (proxies->count < config->threads) {
 		struct proxy_slot *slot = &proxies->slots[proxies->count];
 		struct proxy_config settings = {
 			.index = proxies->count,
 			.uring = config->uring,
+			.device = slot->device,
+			.nudge_fd = proxies->has_nudge ? &proxies->nudge_fd : NULL,
 			.starts_parked = proxies->start_parked,
 			.link_bits_per_s = config->link_bits_per_s,
 		};
@@ -37,6 +69,8 @@ int proxies_start(struct proxies *proxies, struct event_loop *loop, const struct
 				settings.fabrics[rail] = rails->all[rail].fabric;
 		if (rails_cpus_of_thread(rails, settings.index, &cpus))
 			settings.cpus = &cpus;
+		if (config->realtime)
+			settings.realtime_crowd = crowd_of(rails, settings.index, config->threads);
 		r = proxy_start(&settings, &slot->proxy, fault);
 		if (r < 0)
 			return r;
@@ -58,6 +92,9 @@ void proxies_stop(struct proxies *proxies)
 		watch_close(&slot->events);
 		proxy_stop(slot->proxy);
 	}
+	if (proxies->has_nudge)
+		close(proxies->nudge_fd);
+	proxies->has_nudge = false;
 }
 
 void proxies_ping(struct proxies *proxies)

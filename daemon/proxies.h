@@ -6,6 +6,7 @@
 struct proxy_slot {
 	struct proxies *proxies;
 	struct proxy *proxy;
+	struct device *device; /* the owner sets it before the start */
 	struct watch events;
 	uint32_t sites;
 };
@@ -14,6 +15,8 @@ struct proxy_slot {
 struct proxies {
 	struct proxy_slot slots[MAX_PROXY_THREADS];
 	uint32_t count;
+	bool has_nudge;
+	int nudge_fd;	   /* see struct proxy_config */
 	bool start_parked; /* the owner sets it, if there is state to load */
 	void (*on_event)(struct proxies *proxies, const struct engine_event *event);
 };

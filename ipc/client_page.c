@@ -27,3 +27,23 @@ void client_page_sleep(struct client_page *page, enum sleeper as, uint32_t seen,
 		deadline_ns == NEVER ? NULL : &deadline, NULL, as);
 	atomic_fetch_sub(&page->sleepers, 1);
 }
+
+void call_log_write(struct call_log *log, uint64_t site)
+{
+	uint64_t count = atomic_load(&log->count);
+
+	atomic_store(&log->sites[count % CALL_LOG_DEPTH], site);
+	atomic_store(&log->count, count + 1);
+}
+
+uint32_t call_log_read(const struct call_log *log, uint64_t *seen, uint64_t sites[CALL_LOG_DEPTH])
+{
+	uint64_t first = *seen, count;
+
+	*seen = atomic_load(&log->count);
+	count = MIN(*seen - first, CALL_LOG_DEPTH);
+	for (uint64_t i = 0; i < count; i++)
+		sites[i] = atomic_load(&log->sites[(first + i) % CALL_LOG_DEPTH]);
+	/* The writer may be at the entry after the last that it has counted. */
+	return atomic_load(&log->count) - first < CALL_LOG_DEPTH ? (uint32_t)count : 0;
+}

@@ -6,7 +6,7 @@
 
 #include <stdatomic.h>
 
-#include "base/util.h"
+#include "ipc/tie_layout.h"
 
 #define MAX_ALLOCATIONS 4096
 
@@ -15,6 +15,19 @@ static inline uint32_t handle_index(uint32_t handle)
 {
 	return handle % MAX_ALLOCATIONS;
 }
+
+#define CALL_LOG_DEPTH 32
+
+/* The keys of the sites for which the client has lately rung its doorbell. */
+struct call_log {
+	_Atomic uint64_t count;
+	_Atomic uint64_t sites[CALL_LOG_DEPTH];
+};
+
+/* Before ringing, by one thread at a time. */
+void call_log_write(struct call_log *log, uint64_t site);
+/* Copies the calls since `*seen`, which it advances. Zero if there are none, or some are lost. */
+uint32_t call_log_read(const struct call_log *log, uint64_t *seen, uint64_t sites[CALL_LOG_DEPTH]);
 
 struct client_page {
 	_Atomic uint32_t bell; /* the futex that all of the client's threads sleep on */
@@ -30,6 +43,8 @@ struct client_page {
 	_Atomic uint32_t handovers; /* raised before the patience is set */
 	/* By index, the handles of the client's allocations. The daemon writes them. */
 	_Alignas(CACHE_LINE) _Atomic uint32_t live[MAX_ALLOCATIONS];
+	struct mark_board marks;
+	_Alignas(CACHE_LINE) struct call_log calls;
 };
 
 /* A client's threads sleep in two classes, so that work for one does not wake the other. */

@@ -3,6 +3,9 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "base/copy.h"
+#include "ipc/plan_store.h"
+
 int collective_init(struct collective *collective, const struct site *site)
 {
 	*collective = (struct collective){ .sequence = 1 };
@@ -17,13 +20,6 @@ void collective_destroy(struct collective *collective)
 		free(collective->cache[i]);
 	}
 	free(collective->run.parties);
-}
-
-void collective_seek(struct collective *collective, uint64_t sequence)
-{
-	collective->sequence = sequence;
-	collective->seen = 0;
-	collective->run.plan = NULL;
 }
 
 void collective_fail_mismatch(struct site *site, uint64_t sequence, const struct signature *a,
@@ -63,6 +59,8 @@ static bool all_posted(struct collective *collective, const struct site *site)
 		const struct ring_entry *entry =
 			site_ring_entry(site, collective->seen, collective->sequence);
 
+		/* Its other line is written just before, and would otherwise be a second miss. */
+		__builtin_prefetch(&entry->descriptor);
 		if (stamp_sequence(atomic_load(&entry->stamp)) != collective->sequence)
 			return false;
 	}
@@ -84,6 +82,7 @@ static bool is_stale(const struct collective *collective, const struct site *sit
 struct reading {
 	struct plan_request request;
 	uint64_t inlined;
+	uint64_t device_inputs, device_outputs;
 	uint32_t odd_member; /* the first that disagrees with member 0, if not zero */
 	bool supported;
 };
@@ -96,7 +95,7 @@ static void read_entry(struct collective *collective, const struct site *site, u
 	struct descriptor descriptor;
 
 	*party = (struct run_party){ .marks = &entry->marks, .member = member };
-	if (atomic_load_explicit(&entry->stamp, memory_order_relaxed) % 2) {
+	if (stamp_is_inline(atomic_load_explicit(&entry->stamp, memory_order_relaxed))) {
 		/* The stamp's cache line says all there is to know, but for a factor. */
 		descriptor.signature = *(volatile struct signature *)&entry->descriptor.signature;
 		party->input.access = BUFFER_INLINE;
@@ -112,6 +111,8 @@ static void read_entry(struct collective *collective, const struct site *site, u
 		party->scalar = descriptor.scalar;
 		if (party->input.access != BUFFER_SHARED)
 			reading->request.private_inputs |= BIT(member);
+		reading->device_inputs |= buffer_is_on_device(&party->input) ? BIT(member) : 0;
+		reading->device_outputs |= buffer_is_on_device(&party->output) ? BIT(member) : 0;
 	}
 	if (party->output.access != BUFFER_SHARED)
 		reading->request.private_outputs |= BIT(member);
@@ -128,7 +129,9 @@ static bool serves(const struct cached_plan *cached, const struct plan_request *
 	return cached->reusable && signature_equal(&cached->plan.signature, &request->signature) &&
 	       cached->private_inputs == request->private_inputs &&
 	       cached->private_outputs == request->private_outputs &&
-	       cached->all_small == request->all_small;
+	       cached->all_small == request->all_small &&
+	       cached->has_spare_output == request->has_spare_output &&
+	       cached->plan.on_device == request->on_device;
 }
 
 /* Moves the plan for this request, or else the entry to rebuild, to the front of the cache. */
@@ -168,22 +171,71 @@ static int build(struct cached_plan *cached, const struct site *site, uint64_t s
 	cached->private_inputs = request.private_inputs;
 	cached->private_outputs = request.private_outputs;
 	cached->all_small = request.all_small;
+	cached->has_spare_output = request.has_spare_output;
 	cached->reusable = r >= 0 && !operation_has_table(request.signature.kind);
 	return r;
 }
 
-static int find_plan(struct collective *collective, const struct site *site,
+static int find_plan(struct collective *collective, struct site *site,
 		     const struct reading *reading, struct count_conflict *conflict)
 {
-	struct cached_plan *cached = promote(collective, &reading->request);
+	struct cached_plan *stored =
+		site->plans ? plan_store_collective(site->plans, site, collective->sequence,
+						    &reading->request)
+			    : NULL;
+	struct cached_plan *cached = stored ? stored : promote(collective, &reading->request);
 	int r = cached ? 0 : -ENOMEM;
 
-	if (cached && !serves(cached, &reading->request))
+	collective->current = cached;
+	if (cached && !serves(cached, &reading->request)) {
 		r = build(cached, site, collective->sequence, reading->request, conflict);
+		cached->reusable |= stored && r >= 0;
+		site->plans_made++;
+	}
 	for_each_bit(member, r < 0 ? 0 : reading->inlined)
 		if (cached->plan.input_extent[member] > INLINE_BYTES)
 			return -EINVAL;
 	return r;
+}
+
+/* A buffer that the operation does not use may be of either kind. */
+static uint64_t members_on_host(const struct plan *plan, const struct reading *reading)
+{
+	uint64_t members = 0;
+
+	for_each_bit(member, plan->members)
+		if ((plan->input_extent[member] && !(reading->device_inputs & BIT(member))) ||
+		    (plan->output_extent[member] && !(reading->device_outputs & BIT(member))))
+			members |= BIT(member);
+	return members;
+}
+
+static bool kinds_agree(const struct collective *collective, struct site *site,
+			const struct reading *reading)
+{
+	uint64_t on_host = members_on_host(&collective->current->plan, reading);
+	uint64_t on_device = reading->device_inputs | reading->device_outputs;
+	struct fault fault;
+
+	if (!on_host)
+		return true;
+	site_describe_collective(site, &fault, FAULT_MISMATCH, reading->request.signature.kind,
+				 collective->sequence);
+	fault_append(&fault,
+		     " does not match: rank %u gave device memory but rank %u host memory; the "
+		     "ranks of one node must use one kind",
+		     site_rank(site, (uint32_t)__builtin_ctzll(on_device)),
+		     site_rank(site, (uint32_t)__builtin_ctzll(on_host)));
+	site_fail(site, &fault);
+	return false;
+}
+
+/* Buffers that overlap in part have been refused. */
+static bool is_out_of_place(const struct run_party *party)
+{
+	return party->input.access == BUFFER_SHARED && party->output.access == BUFFER_SHARED &&
+	       (party->input.handle != party->output.handle ||
+		party->input.offset != party->output.offset);
 }
 
 static bool open_posted(struct collective *collective, struct site *site, const void *input,
@@ -198,6 +250,12 @@ static bool open_posted(struct collective *collective, struct site *site, const 
 	for (uint32_t member = 0; member < site->member_count; member++)
 		read_entry(collective, site, member, &reading);
 	reading.request.all_small = reading.inlined == site->everyone;
+	reading.request.on_device = reading.device_inputs | reading.device_outputs;
+	if (reading.request.on_device)
+		reading.request.private_inputs = reading.request.private_outputs = 0;
+	reading.request.has_spare_output = signature->kind == OP_ALLREDUCE &&
+					   !site_is_alone(site) &&
+					   is_out_of_place(&collective->run.parties[0]);
 	if (!reading.odd_member && reading.supported)
 		r = find_plan(collective, site, &reading, &conflict);
 	if (is_stale(collective, site))
@@ -212,9 +270,14 @@ static bool open_posted(struct collective *collective, struct site *site, const 
 		collective_fail_counts(site, sequence, signature, &conflict);
 	else if (r == -ENOMEM)
 		site_fail_as(site, r, "out of memory for a plan");
+	else if (r == FAULT_LIMIT)
+		site_fail_as(
+			site, r,
+			"this %s is too large for %u ranks: it needs over 2^31 rounds; split it",
+			operation_name(signature->kind), site->topology->ranks);
 	else if (r < 0)
 		site_fail_corrupt(site, "a collective with impossible arguments");
-	if (r < 0)
+	if (r < 0 || (reading.request.on_device && !kinds_agree(collective, site, &reading)))
 		return false;
 
 	if (site->self != SITE_DAEMON) {
@@ -226,7 +289,7 @@ static bool open_posted(struct collective *collective, struct site *site, const 
 		me->output_at = output;
 	}
 	collective->self_served = reading.request.all_small && site_is_alone(site);
-	run_begin(&collective->run, &collective->cache[0]->plan,
+	run_begin(&collective->run, &collective->current->plan,
 		  &site_ring_entry(site, 0, sequence)->board, (uint32_t)sequence, site->scratch,
 		  site->everyone, site->self == SITE_DAEMON ? 0 : BIT(site->self));
 	return true;
@@ -238,13 +301,63 @@ bool collective_open(struct collective *collective, struct site *site, const voi
 	return all_posted(collective, site) && open_posted(collective, site, input, output);
 }
 
-void collective_serve_self(struct collective *collective, struct site *site)
+const struct plan *collective_find_self_served(const struct collective *collective,
+					       const struct signature *signature)
 {
-	const struct run *run = &collective->run;
-	const struct step_list *steps = &run->plan->steps[PHASE_STORE];
+	for (size_t at = 0; at < PLAN_CACHE_SIZE && collective->cache[at]; at++) {
+		const struct cached_plan *cached = collective->cache[at];
 
-	for (uint32_t round = 0; round < run->plan->rounds; round++)
-		for (uint32_t i = 0; i < steps->count; i++)
-			if (steps->items[i].owner == site->self)
-				run_step(site, run, &steps->items[i], round);
+		if (cached->reusable && cached->all_small &&
+		    signature_equal(&cached->plan.signature, signature))
+			return &cached->plan;
+	}
+	return NULL;
+}
+
+/* Such a plan has only stores, from inputs to one output, so a step's rounds can run as one. */
+void collective_serve_self(const struct plan *plan, struct site *site, uint64_t sequence,
+			   const void *input, void *output)
+{
+	const struct step_list *steps = &plan->steps[PHASE_STORE];
+	enum operation_kind kind = plan->signature.kind;
+
+	/* The copy in its own ring may have left this core for a reader's, and so is used only
+	 * where one step would overwrite what another reads. */
+	if (input == output && (kind == OP_ALLTOALL || kind == OP_ALLTOALLV))
+		input = site_ring_entry(site, site->self, sequence)->payload;
+	for (const struct step *step = steps->items; step < steps->items + steps->count; step++) {
+		const struct operand *operands = plan->operands.items + step->operands;
+		struct fold_source *sources = site->fold_sources;
+		void *target;
+
+		if (step->owner != site->self || !step->bytes)
+			continue;
+		for (uint32_t i = 0; i < step->sources; i++) {
+			uint32_t member = operands[i].data.member;
+			const struct ring_entry *entry = site_ring_entry(site, member, sequence);
+			const char *data = member == site->self ? input : entry->payload;
+
+			sources[i] = (struct fold_source){
+				data + operands[i].data.offset,
+				operands[i].factor.place ? &entry->descriptor.scalar : NULL,
+				operands[i].weight,
+			};
+		}
+		target = (char *)output + operands[step->sources].data.offset;
+		if (step->kind == STEP_COPY && target == sources->data)
+			continue;
+		if (step->kind == STEP_COPY)
+			copy_bytes(target, sources->data, step->bytes);
+		else
+			fold_run(&(struct fold){
+				.type = plan->signature.type,
+				.op = plan->signature.op,
+				.source_count = step->sources,
+				.target_count = 1,
+				.sources = sources,
+				.targets = &target,
+				.count = step->bytes >>
+					 __builtin_ctz(element_bytes(plan->signature.type)),
+			});
+	}
 }

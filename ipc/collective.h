@@ -1,5 +1,4 @@
-/* Turns the members' ring entries for one sequence number into a run. Ranks and the daemon alike.
- */
+/* Turns the members' ring entries for one sequence number into a run, for ranks and the daemon. */
 #pragma once
 
 #include "ipc/run.h"
@@ -9,8 +8,8 @@
 struct cached_plan {
 	struct plan plan;
 	uint64_t private_inputs, private_outputs;
-	bool reusable; /* not a failed plan, nor one made from tables */
-	bool all_small;
+	bool reusable; /* not a failed plan, nor one made from tables that are no part of its key */
+	bool all_small, has_spare_output;
 };
 
 struct collective {
@@ -20,11 +19,22 @@ struct collective {
 	bool self_served;
 	bool may_be_over; /* the daemon opens it again, and the members may not need it any more */
 	struct run run;
+	struct cached_plan *current;		    /* the one that was last looked up */
 	struct cached_plan *cache[PLAN_CACHE_SIZE]; /* latest first; allocated on first use */
 };
 
 int collective_init(struct collective *collective, const struct site *site);
 void collective_destroy(struct collective *collective);
+
+static inline uint64_t stamp_of(uint64_t sequence, bool is_inline)
+{
+	return sequence * 2 + is_inline;
+}
+
+static inline bool stamp_is_inline(uint64_t stamp)
+{
+	return stamp % 2;
+}
 
 static inline uint64_t stamp_sequence(uint64_t stamp)
 {
@@ -37,10 +47,21 @@ static inline uint64_t stamp_sequence(uint64_t stamp)
  */
 bool collective_open(struct collective *collective, struct site *site, const void *input,
 		     void *output);
-/* Computes this member's result of a self-served operation. */
-void collective_serve_self(struct collective *collective, struct site *site);
+/* The plan, if it is in the cache, for a lone site whose members all give their inputs inline. */
+const struct plan *collective_find_self_served(const struct collective *collective,
+					       const struct signature *signature);
+/* Computes this member's result of a self-served operation, from its input and the others' rings.
+ */
+void collective_serve_self(const struct plan *plan, struct site *site, uint64_t sequence,
+			   const void *input, void *output);
+
 /* Drops the run, if any, and turns to `sequence`. */
-void collective_seek(struct collective *collective, uint64_t sequence);
+static inline void collective_seek(struct collective *collective, uint64_t sequence)
+{
+	collective->sequence = sequence;
+	collective->seen = 0;
+	collective->run.plan = NULL;
+}
 
 /* Fail the site with both values and both ranks. */
 void collective_fail_mismatch(struct site *site, uint64_t sequence, const struct signature *a,

@@ -10,6 +10,7 @@
 #include "base/address.h"
 #include "base/fault.h"
 #include "base/text.h"
+#include "ipc/domain.h"
 #include "ipc/lease_cost.h"
 
 #define CONTROL_VERSION 1
@@ -58,6 +59,15 @@ enum control_kind {
 	/* Carries the write end of a new lifeline, when the client page asks for one. It alone has
 	 * no answer: the page says whether it was taken. */
 	CONTROL_LIFELINE,
+	/* These four are a control_domain, and mean what the engine's commands of their names do.
+	 */
+	CONTROL_OPEN_DOMAIN,
+	CONTROL_CLOSE_DOMAIN,
+	CONTROL_OPEN_WINDOW,
+	CONTROL_CLOSE_WINDOW,
+	/* A control_device_memory. Carries the descriptor of a VMM allocation, and then its dma-buf
+	 * if the GPU exports one; yields `handle`. It is exposed and unregistered as any other. */
+	CONTROL_REGISTER_DEVICE,
 };
 
 struct control_attach {
@@ -103,6 +113,16 @@ struct control_object {
 	uint32_t handle;
 };
 
+struct control_domain {
+	struct control_object object;
+	struct domain_spec spec;
+};
+
+struct control_device_memory {
+	struct control_object object; /* `bytes` */
+	uint8_t gpu[16];	      /* its UUID */
+};
+
 struct control_request {
 	uint32_t kind;
 	uint32_t serial;
@@ -111,6 +131,8 @@ struct control_request {
 		struct control_join join;
 		struct control_lease lease;
 		struct control_object object;
+		struct control_domain domain;
+		struct control_device_memory device_memory;
 	};
 };
 

@@ -7,16 +7,6 @@
 /* No honest list is this long, in a communicator of any size that has the memory for it. */
 #define LONGEST_LIST (1U << 20)
 
-struct message_entry *message_at(struct site *site, uint32_t id)
-{
-	if (!id)
-		return NULL;
-	if (message_rank(id) < site->topology->ranks)
-		return &site->mailboxes[message_rank(id)].entries[message_index(id)];
-	site_fail_corrupt(site, "a link to a message that cannot exist");
-	return NULL;
-}
-
 bool message_read(struct site *site, const struct message_entry *entry, struct descriptor *copy)
 {
 	const struct signature *signature = &copy->signature;
@@ -67,6 +57,37 @@ void inbox_push(struct site *site, _Atomic uint32_t *inbox, uint32_t id)
 			return;
 	}
 	site_fail_corrupt(site, "an inbox that never holds still");
+}
+
+void message_hand_over(struct site *site, uint32_t receiver, uint32_t id)
+{
+	uint32_t local = site->topology->local_of[receiver];
+
+	if (!site_has_rank(site, receiver)) {
+		inbox_push(site, &site->header->daemon_inbox, id);
+		site_ring_daemon(site);
+		return;
+	}
+	inbox_push(site, &site->members[local].match.inbox, id);
+	if (local != site->self)
+		site_wake(site, BIT(local));
+}
+
+void message_acknowledge(struct site *site, uint32_t id, uint64_t bytes)
+{
+	struct message_entry *send = message_at(site, id);
+	uint32_t sender = message_rank(id);
+
+	if (!site_has_rank(site, sender)) {
+		atomic_store_explicit(&send->state, MESSAGE_DONE, memory_order_relaxed);
+		inbox_push(site, &site->header->daemon_inbox, id);
+		site_ring_daemon(site);
+	} else if (bytes) {
+		atomic_store_explicit(&send->state, MESSAGE_DONE, memory_order_release);
+	} else {
+		atomic_store(&send->state, MESSAGE_DONE);
+		site_wake(site, BIT(site->topology->local_of[sender]));
+	}
 }
 
 static void join(struct site *site, struct entry_list *list, uint32_t first, uint32_t last)

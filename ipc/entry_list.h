@@ -1,6 +1,7 @@
 /* Message entries and the lists that link them. Every id is checked where it is followed. */
 #pragma once
 
+#include "base/spin.h"
 #include "ipc/site.h"
 
 static inline uint32_t message_id(uint32_t rank, uint32_t index)
@@ -19,7 +20,16 @@ static inline uint32_t message_index(uint32_t id)
 }
 
 /* NULL for zero, and for an id out of range, which also fails the site. */
-struct message_entry *message_at(struct site *site, uint32_t id);
+static inline struct message_entry *message_at(struct site *site, uint32_t id)
+{
+	if (!id)
+		return NULL;
+	if (message_rank(id) < site->topology->ranks)
+		return &site->mailboxes[message_rank(id)].entries[message_index(id)];
+	site_fail_corrupt(site, "a link to a message that cannot exist");
+	return NULL;
+}
+
 /* Copies and checks an entry's descriptor. A bad one fails the site. */
 bool message_read(struct site *site, const struct message_entry *entry, struct descriptor *copy);
 /* Where an eager send keeps its data; NULL if the descriptor points outside the arena. */
@@ -45,6 +55,10 @@ static inline int message_partner(const struct message_entry *entry)
 }
 
 void inbox_push(struct site *site, _Atomic uint32_t *inbox, uint32_t id);
+/* Puts a posted send or receive on its way to its receiver's table. */
+void message_hand_over(struct site *site, uint32_t receiver, uint32_t id);
+/* The `bytes` of an eager send, whose id has been checked, have been read. */
+void message_acknowledge(struct site *site, uint32_t id, uint64_t bytes);
 /* Moves the inbox's entries, oldest first, to the end of a list. */
 void inbox_drain(struct site *site, _Atomic uint32_t *inbox, struct entry_list *list);
 

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "base/spin.h"
 #include "ipc/pair.h"
 #include "plan/pair_order.h"
 
@@ -21,15 +22,22 @@ static bool take(struct site *site, uint32_t id, struct posted *posted)
 	return posted->entry && message_read(site, posted->entry, &posted->descriptor);
 }
 
+static bool has_room_for(const struct descriptor *receive, const struct signature *sent)
+{
+	const struct signature *room = &receive->signature;
+
+	return sent->type == room->type &&
+	       (sent->count == room->count ||
+		(receive->flags & DESCRIPTOR_ALLOW_SHORT && sent->count < room->count));
+}
+
 static bool arguments_agree(struct site *site, const struct posted *send,
 			    const struct posted *receive)
 {
 	struct signature sent = send->descriptor.signature, room = receive->descriptor.signature;
-	bool may_be_short = receive->descriptor.flags & DESCRIPTOR_ALLOW_SHORT;
 	struct fault fault;
 
-	if (sent.type == room.type &&
-	    (sent.count == room.count || (may_be_short && sent.count < room.count)))
+	if (has_room_for(&receive->descriptor, &sent))
 		return true;
 	site_describe_message(site, &fault, FAULT_MISMATCH, message_rank(send->id),
 			      &send->descriptor);
@@ -65,6 +73,7 @@ static void pair_up(struct site *site, uint32_t member, const struct posted *sen
 		return;
 	receive->entry->partner = send->id;
 	receive->entry->matched_count = send->descriptor.signature.count;
+	receive->entry->matched_mark = send->descriptor.trace_mark;
 	if (send->descriptor.input.access == BUFFER_INLINE) {
 		atomic_store(&receive->entry->state, MESSAGE_ARRIVED);
 		site_wake(site, BIT(member));
@@ -210,4 +219,46 @@ bool match_run(struct site *site, uint32_t member)
 	if (site->self != member && match_is_due(site, member))
 		site_wake(site, BIT(member));
 	return true;
+}
+
+static int64_t take_eager(struct site *site, struct entry_list *sends,
+			  const struct descriptor *receive)
+{
+	for (struct entry_walk walk = entry_walk_start(site, sends); walk.entry;
+	     entry_walk_next(site, &walk)) {
+		const struct descriptor *send = &walk.entry->descriptor;
+		uint32_t id = walk.id;
+
+		if (!fits(id, send, receive))
+			continue;
+		if (send->input.access != BUFFER_INLINE || !has_room_for(receive, &send->signature))
+			return -EAGAIN;
+		entry_walk_remove(site, sends, &walk);
+		return id;
+	}
+	return 0;
+}
+
+FLATTEN int64_t match_take_eager(struct site *site, const struct descriptor *receive,
+				 uint32_t *last_seen)
+{
+	struct match_table *table = &site->members[site->self].match;
+	const struct message_entry *newest = message_at(site, atomic_load(&table->inbox));
+	int64_t id = -EAGAIN;
+
+	/* Its two lines travel while the inbox's is taken. */
+	if (newest) {
+		__builtin_prefetch(&newest->descriptor);
+		cpu_prefetch_to_write(&newest->state);
+	}
+	if (atomic_exchange(&table->lock, 1))
+		return 0;
+	/* With no receive posted, all that arrives is a send that finds no match. */
+	if (!table->arrivals.head) {
+		inbox_drain(site, &table->inbox, &table->sends);
+		id = take_eager(site, &table->sends, receive);
+		*last_seen = table->sends.head ? table->sends.tail : 0;
+	}
+	atomic_store_explicit(&table->lock, 0, memory_order_release);
+	return id;
 }

@@ -15,6 +15,7 @@ int member_init(struct member *member, uint64_t timeout_ns,
 	member->gone = (struct departures_seen){ .earliest_done = UINT64_MAX, .dead_rank = -1 };
 	list_init(&member->collectives);
 	list_init(&member->messages);
+	list_init(&member->tied);
 	r = collective_init(&member->head, site);
 	return r < 0 ? r : mailbox_init(&member->mailbox);
 }
@@ -36,11 +37,8 @@ int member_post(struct member *member, struct operation *operation, struct fault
 {
 	if (site_failed(&member->site))
 		return site_failure(&member->site, fault);
-	operation->run = NULL;
-	operation->entry = 0;
-	operation->stalled_since_ns = operation->timed_since_ns = 0;
-	operation->attention = (struct attention){ 0 };
-	if (operation->descriptor.signature.kind >= OP_SEND)
+	operation_reset(operation);
+	if (operation_is_message(operation))
 		return member_post_message(member, operation, fault);
 	member_post_collective(member, operation);
 	return 0;
@@ -80,9 +78,11 @@ bool member_advance_run(struct member *member, struct run *run, bool claim)
 
 bool member_progress(struct member *member, bool claim)
 {
-	bool moved =
-		!list_empty(&member->collectives) && member_progress_collectives(member, claim);
+	bool moved;
 
+	if (member->launched)
+		return lane_progress(member->launched);
+	moved = !list_empty(&member->collectives) && member_progress_collectives(member, claim);
 	return (!list_empty(&member->messages) && member_progress_messages(member, claim)) || moved;
 }
 
@@ -92,4 +92,63 @@ bool member_uses(const struct member *member, const char *base, uint64_t bytes)
 		if (operation->run && run_uses(&operation->run->run, base, bytes))
 			return true;
 	return !list_empty(&member->collectives) && run_uses(&member->head.run, base, bytes);
+}
+
+enum proximity member_awaited(const struct member *member, uint64_t members)
+{
+	const struct site *site = &member->site;
+	uint32_t own = atomic_load_explicit(&member->area->core, memory_order_relaxed);
+	enum proximity awaited = own ? AWAITED_ELSEWHERE : AWAITED_UNKNOWN;
+
+	for_each_bit(other, members & ~BIT(site->self)) {
+		uint32_t core =
+			atomic_load_explicit(&site->members[other].core, memory_order_relaxed);
+
+		if (!core)
+			awaited = AWAITED_UNKNOWN;
+		else if (core == own)
+			return AWAITED_HERE;
+	}
+	return awaited;
+}
+
+enum proximity member_awaited_for(const struct member *member, int peer)
+{
+	const struct site *site = &member->site;
+
+	if (peer == ANY_SOURCE)
+		return site_is_alone(site) ? member_awaited(member, site->everyone)
+					   : AWAITED_UNKNOWN;
+	if ((uint32_t)peer == member->rank || !site_has_rank(site, (uint32_t)peer))
+		return AWAITED_UNKNOWN;
+	return member_awaited(member, BIT(site->topology->local_of[peer]));
+}
+
+static enum proximity awaited_for_head(const struct member *member)
+{
+	const struct run *run = &member->head.run;
+
+	if (!site_is_alone(&member->site) || member->published < member->head.sequence)
+		return AWAITED_UNKNOWN;
+	if (!run->plan)
+		return member_awaited(member, member_absent(member));
+	return run->unclaimable || member->head.self_served
+		       ? AWAITED_UNKNOWN
+		       : member_awaited(member, run_laggards(run));
+}
+
+/* Nothing is known of the daemon, nor of this process's other threads. */
+enum proximity member_awaited_for_all(const struct member *member)
+{
+	const struct operation *message = list_first(&member->messages, struct operation, node);
+
+	if (member->launched || !list_empty(&member->tied))
+		return AWAITED_UNKNOWN;
+	if (!message)
+		return list_empty(&member->collectives) ? AWAITED_UNKNOWN
+							: awaited_for_head(member);
+	if (!list_empty(&member->collectives) || message->node.next != &member->messages ||
+	    (message->run && message->run->run.unclaimable))
+		return AWAITED_UNKNOWN;
+	return member_awaited_for(member, message->descriptor.peer);
 }

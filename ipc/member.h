@@ -6,12 +6,27 @@
 #pragma once
 
 #include "base/list.h"
+#include "base/spin.h"
 #include "ipc/collective.h"
 #include "ipc/pair.h"
+#include "ipc/ties.h"
 
 #define MEMBER_MAX_MESSAGES 1024 /* pending sends, and pending receives */
 #define ARENA_CELL_BYTES KIB
 #define ARENA_WORDS (ARENA_BYTES / ARENA_CELL_BYTES / 64)
+
+/*
+ * A small meeting on a lone site can lend the members its scratch, for work that they do by other
+ * means. The member and the poster take these steps in turn.
+ */
+enum loan_step {
+	LOAN_NONE,
+	LOAN_ASKED,
+	LOAN_GRANTED,  /* the member's: nobody uses the scratch, so the poster may fill its part */
+	LOAN_FILLED,   /* the poster's: only now does the operation show in the ring */
+	LOAN_MET,      /* the member's: all have filled theirs, and agree on the arguments */
+	LOAN_RETURNED, /* the poster's: it reads no more, and the operation ends */
+};
 
 struct operation {
 	/* The poster's. Buffers are described as private or shared. */
@@ -24,11 +39,13 @@ struct operation {
 	uint64_t timeout_ns; /* zero for the member's */
 	uint64_t began_ns;   /* for status; or zero */
 	uint32_t weight;     /* how many operations its latency stands for */
+	_Atomic enum loan_step loan;
 
 	/* Set when it ends. */
 	int result;
 	uint32_t source;
 	uint64_t received_count;
+	uint64_t matched_mark; /* a receive's; see trace_ring.h */
 
 	struct list node;
 	uint64_t sequence; /* a collective's */
@@ -37,6 +54,7 @@ struct operation {
 	uint64_t stalled_since_ns; /* zero after progress */
 	uint64_t timed_since_ns;   /* when a watch first saw it with its present timeout; or zero */
 	struct attention attention;
+	struct operation_tie tie; /* the poster sets or clears its book */
 };
 
 /* Which of the mailbox's entries and arena cells are taken. */
@@ -44,6 +62,7 @@ struct mailbox_use {
 	uint16_t *free,
 		*lingering; /* indices; lingering are eager sends not known to be received */
 	uint32_t free_count, lingering_count, reclaim_at, high_water;
+	uint32_t promised; /* eager sends that have their cells, and have yet to linger */
 	uint64_t cells[ARENA_WORDS];
 };
 
@@ -75,10 +94,16 @@ struct member {
 
 	struct list messages;
 	uint32_t sends, receives;
+	uint32_t expected; /* the entry in which the last eager sender is likely to send again */
 	struct mailbox_use mailbox;
 	struct pair_run *runs[2 * MAX_SLOTS]; /* idle ones; allocated on first use */
 	uint32_t idle_runs;
 	uint64_t activity; /* of the site's pairs, at the last watch */
+
+	struct list tied;      /* operations with a book, oldest first */
+	struct tie_book *book; /* theirs */
+	uint32_t held_messages, last_tie, failures_seen;
+	struct lane *launched; /* while the daemon runs it; the lists above then mirror that */
 
 	struct departures_seen gone;
 	uint64_t next_watch_ns, next_complaint_ns, failed_since_ns;
@@ -99,6 +124,67 @@ int member_check_room(const struct member *member, uint32_t sends, uint32_t rece
 /* After a zero result `ended` follows, perhaps within the call. Otherwise `fault` says why not. */
 int member_post(struct member *member, struct operation *operation, struct fault *fault);
 
+/*
+ * For a small operation that may end within its call, and then needs no `struct operation`. The
+ * site has not failed. Those that return false have done nothing.
+ */
+
+/* Puts a collective, with its input, in the ring of a lone site, if this member is idle. Before the
+ * member is used for anything else, it must be ended or adopted. */
+bool member_show(struct member *member, const struct descriptor *descriptor, const void *input,
+		 uint64_t input_bytes, uint64_t began_ns);
+/* Once none is absent. False unless every member's is as `plan` expects. */
+bool member_end_shown(struct member *member, const struct plan *plan, const void *input,
+		      void *output);
+/* Wakes those that it was the last to be awaited by, which ending or adopting it also does. */
+void member_announce_shown(struct member *member);
+/* In place of member_post(). */
+void member_adopt(struct member *member, struct operation *operation);
+
+/* The other members that have yet to post the collective at the head. */
+static inline uint64_t member_absent(const struct member *member)
+{
+	const struct site *site = &member->site;
+	uint64_t sequence = member->head.sequence, absent = 0;
+
+	for_each_bit(other, site->everyone & ~BIT(site->self))
+		if (stamp_sequence(atomic_load(&site_ring_entry(site, other, sequence)->stamp)) !=
+		    sequence)
+			absent |= BIT(other);
+	return absent;
+}
+
+/* Sends, if it can be eager. */
+bool member_send_now(struct member *member, const struct descriptor *descriptor, const void *input,
+		     uint64_t began_ns);
+
+/* Zeroed before the first try. */
+struct receipt {
+	uint32_t source;
+	uint64_t count;
+	bool needs_posting; /* no later try would succeed */
+	uint32_t last_seen; /* the newest send that did not fit */
+};
+
+/* Receives an eager message that has come already. The member is idle. */
+bool member_receive_now(struct member *member, const struct descriptor *descriptor, void *output,
+			struct receipt *receipt);
+
+/* For ranks that share cores: each says where it runs, and a waiter yields only to one that it
+ * needs. */
+static inline void member_note_core(struct member *member, int core)
+{
+	if (atomic_load_explicit(&member->area->core, memory_order_relaxed) != (uint32_t)core + 1)
+		atomic_store_explicit(&member->area->core, (uint32_t)core + 1,
+				      memory_order_relaxed);
+}
+
+/* Where these members are, where a message's peer is, and where those are whom the pending
+ * operations need. */
+enum proximity member_awaited(const struct member *member, uint64_t members);
+enum proximity member_awaited_for(const struct member *member, int peer);
+enum proximity member_awaited_for_all(const struct member *member);
+
 /* Gives a pending operation the `began_ns` that it was posted without. */
 void member_date(struct member *member, struct operation *operation, uint64_t now_ns);
 
@@ -111,6 +197,10 @@ bool member_progress(struct member *member, bool claim);
  * ranks that have gone, reports stalls to the daemon, and ends the operations of a failed site.
  */
 uint64_t member_watch(struct member *member, uint64_t now_ns);
+/* Fails the site if an operation that is yet to be posted needs a rank that has gone. */
+void member_foresee(struct member *member, struct operation *operation);
+/* Whether every member has ended all the collectives before this one. */
+bool member_all_reached(const struct member *member, uint64_t sequence);
 /* The error that has failed the site or will, if any. */
 int member_check(struct member *member, struct fault *fault);
 
@@ -123,7 +213,8 @@ bool member_uses(const struct member *member, const char *base, uint64_t bytes);
 
 static inline bool member_is_idle(const struct member *member)
 {
-	return list_empty(&member->collectives) && list_empty(&member->messages);
+	return list_empty(&member->collectives) && list_empty(&member->messages) &&
+	       !member->launched;
 }
 
 /* Says that this member's going will be no death, unless it has operations pending. */

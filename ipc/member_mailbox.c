@@ -69,38 +69,63 @@ void mailbox_free_entry(struct member *member, uint32_t id)
 }
 
 /* A payload's cells lie within one word of the map. */
-static bool find_cells(struct mailbox_use *use, unsigned count, uint64_t *offset)
+bool mailbox_find_cells(const struct mailbox_use *use, uint64_t bytes, uint64_t *offset)
 {
+	unsigned count = cells_for(bytes);
+
 	*offset = 0;
-	if (use->lingering_count == MOST_LINGERING)
-		return false;
 	for (uint64_t word = 0; count && word < ARENA_WORDS; word++) {
 		uint64_t starts = ~use->cells[word];
-		unsigned first;
 
 		for (unsigned run = 1; run < count && starts; run += MIN(run, count - run))
 			starts &= starts >> MIN(run, count - run);
-		if (!starts)
-			continue;
-		first = (unsigned)__builtin_ctzll(starts);
-		use->cells[word] |= low_bits(count) << first;
-		*offset = (word * 64 + first) * ARENA_CELL_BYTES;
-		return true;
+		if (starts) {
+			*offset =
+				(word * 64 + (unsigned)__builtin_ctzll(starts)) * ARENA_CELL_BYTES;
+			return true;
+		}
 	}
 	return !count;
 }
 
+static bool take_cells(struct mailbox_use *use, uint64_t bytes, uint64_t *offset)
+{
+	uint64_t cell;
+
+	*offset = 0;
+	if (use->lingering_count + use->promised == MOST_LINGERING ||
+	    !mailbox_find_cells(use, bytes, offset))
+		return false;
+	cell = *offset / ARENA_CELL_BYTES;
+	use->cells[cell / 64] |= low_bits(cells_for(bytes)) << cell % 64;
+	return true;
+}
+
 bool mailbox_take_cells(struct member *member, uint64_t bytes, uint64_t *offset)
 {
-	struct mailbox_use *use = &member->mailbox;
-
-	if (use->lingering_count < use->reclaim_at && find_cells(use, cells_for(bytes), offset))
+	if (take_cells(&member->mailbox, bytes, offset))
 		return true;
 	reclaim(member);
-	return find_cells(use, cells_for(bytes), offset);
+	return take_cells(&member->mailbox, bytes, offset);
+}
+
+/* A receiver has just been told which entry is next. */
+static void reclaim_behind_next(struct member *member)
+{
+	bool has_next = mailbox_next_index(&member->mailbox) < MAILBOX_ENTRIES;
+	uint32_t next = has_next ? mailbox_take_entry(member) : 0;
+
+	reclaim(member);
+	if (has_next)
+		mailbox_free_entry(member, next);
 }
 
 void mailbox_linger(struct member *member, uint32_t id)
 {
-	member->mailbox.lingering[member->mailbox.lingering_count++] = (uint16_t)message_index(id);
+	struct mailbox_use *use = &member->mailbox;
+
+	/* The message is on its way, so this delays nobody. */
+	if (use->lingering_count >= use->reclaim_at)
+		reclaim_behind_next(member);
+	use->lingering[use->lingering_count++] = (uint16_t)message_index(id);
 }

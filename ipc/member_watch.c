@@ -12,20 +12,11 @@
 #define LONGEST_SILENCE_NS (16 * NS_PER_S)
 #define VERDICT_NS (1500 * NS_PER_MS) /* the daemon's time to say why a timeout passed */
 #define HOLDER_NS (500 * NS_PER_MS)   /* a holder's time to leave a failed site's buffers */
-/* A loop that tests an operation this often in one watch does nothing else. */
-#define SPINNING_LOOKS 50
-/* A wait may be made of slices, and a watch may fall between two. */
-#define INATTENTION_NS (250 * NS_PER_MS)
 
-static bool is_message(const struct operation *operation)
-{
-	return operation->descriptor.signature.kind >= OP_SEND;
-}
-
-static void describe(const struct member *member, const struct operation *operation, int code,
+void member_describe(const struct member *member, const struct operation *operation, int code,
 		     struct fault *fault)
 {
-	if (is_message(operation))
+	if (operation_is_message(operation))
 		site_describe_message(&member->site, fault, code, member->rank,
 				      &operation->descriptor);
 	else
@@ -38,7 +29,7 @@ int member_fail_gone(struct member *member, const struct operation *operation, u
 	bool died = atomic_load(&member->site.departures[rank].kind) == RANK_DIED;
 	struct fault fault;
 
-	describe(member, operation, FAULT_RANK_DEAD, &fault);
+	member_describe(member, operation, FAULT_RANK_DEAD, &fault);
 	fault_append(&fault, " cannot finish: rank %u %s", rank,
 		     died ? "died" : "has left the communicator");
 	return site_fail(&member->site, &fault);
@@ -79,15 +70,26 @@ static int gone_partner(const struct member *member, const struct operation *ope
 	return atomic_load(&site->departures[peer].kind) != RANK_PRESENT ? peer : -1;
 }
 
+/* In a lane only the daemon goes on matching, and it may have found the table locked. */
+static bool match_once_more(struct member *member)
+{
+	bool ran = match_run(&member->site, member->site.self);
+
+	if (member->launched)
+		site_ring_daemon(&member->site);
+	return ran;
+}
+
 /* All that a rank sent is in the inbox before its departure shows, so match once more. */
 static bool is_unmatched(struct member *member, const struct operation *operation)
 {
 	const struct message_entry *entry = message_at(&member->site, operation->entry);
 
-	return message_state(entry) == MESSAGE_POSTED &&
-	       match_run(&member->site, member->site.self) &&
+	return message_state(entry) == MESSAGE_POSTED && match_once_more(member) &&
 	       !*(volatile uint32_t *)&member->area->match.arrivals.head &&
-	       message_state(entry) == MESSAGE_POSTED;
+	       message_state(entry) == MESSAGE_POSTED &&
+	       /* In a lane, the daemon may have passed the entry to another step. */
+	       entry->descriptor.peer == operation->descriptor.peer;
 }
 
 /* What a rank completed before it went may still be on its way into this member's buffers. */
@@ -99,6 +101,7 @@ static bool is_draining(struct member *member, int rank, uint64_t now_ns)
 
 		if (operation->descriptor.signature.kind == OP_RECV &&
 		    message_state(entry) != MESSAGE_POSTED &&
+		    message_state(entry) != MESSAGE_WAITING &&
 		    (int)message_rank(entry->partner) == rank &&
 		    (!operation->stalled_since_ns || now_ns < since_ns + DEATH_GRACE_NS))
 			return true;
@@ -137,6 +140,23 @@ static void check_departures(struct member *member, uint64_t now_ns)
 	}
 }
 
+void member_foresee(struct member *member, struct operation *operation)
+{
+	const struct departures_seen *gone = &member->gone;
+
+	read_departures(member);
+	if (operation->descriptor.signature.kind == OP_SEND) {
+		if (gone_partner(member, operation) >= 0)
+			member_fail_gone(member, operation, (uint32_t)operation->descriptor.peer);
+	} else if (!operation_is_message(operation) && list_empty(&member->collectives) &&
+		   member->posted >= gone->earliest_done) {
+		operation->sequence = member->posted + 1;
+		member_fail_gone(member, operation,
+				 gone->dead_rank >= 0 ? (uint32_t)gone->dead_rank
+						      : gone->earliest_rank);
+	}
+}
+
 int member_check(struct member *member, struct fault *fault)
 {
 	if (site_failed(&member->site))
@@ -166,9 +186,9 @@ static uint64_t due_ns(const struct member *member, const struct operation *oper
 		operation ? due_if_stalled(member, operation, operation->stalled_since_ns) : NEVER;
 
 	/* Only the first collective is watched, and the others wait for it. */
-	if (operation && !is_message(operation))
+	if (operation && !operation_is_message(operation))
 		list_for_each(later, &member->collectives, struct operation, node)
-			if (later->timeout_ns)
+			if (later->timeout_ns && !operation_is_blocked(later))
 				due = MIN(due, due_if_stalled(member, later,
 							      operation->stalled_since_ns));
 	return due;
@@ -177,7 +197,7 @@ static uint64_t due_ns(const struct member *member, const struct operation *oper
 static void start_timeouts(struct list *operations, uint64_t now_ns)
 {
 	list_for_each(operation, operations, struct operation, node)
-		if (!operation->timed_since_ns)
+		if (!operation->timed_since_ns && !operation_is_blocked(operation))
 			operation->timed_since_ns = now_ns;
 }
 
@@ -185,6 +205,8 @@ static const struct operation *more_urgent(const struct member *member,
 					   const struct operation *urgent,
 					   struct operation *operation, uint64_t now_ns)
 {
+	if (operation_is_blocked(operation))
+		return urgent;
 	if (!operation->stalled_since_ns)
 		operation->stalled_since_ns = now_ns;
 	if (!urgent)
@@ -227,7 +249,8 @@ static void complain(struct member *member, const struct operation *operation, u
 	member->complained_of = operation;
 
 	member->next_complaint_ns =
-		now_ns + MIN(waited_ns * (is_message(operation) ? 3 : 1), LONGEST_SILENCE_NS);
+		now_ns +
+		MIN(waited_ns * (operation_is_message(operation) ? 3 : 1), LONGEST_SILENCE_NS);
 	member->next_complaint_ns =
 		MIN(member->next_complaint_ns,
 		    expired ? now_ns + COLLECTIVE_STALL_NS
@@ -236,6 +259,7 @@ static void complain(struct member *member, const struct operation *operation, u
 	complaint->message = operation->entry;
 	complaint->sequence = operation->sequence;
 	complaint->waited_ns = waited_ns;
+	complaint->timeout_ns = timeout_of(member, operation);
 	complaint->signature = operation->descriptor.signature;
 	atomic_fetch_add(&complaint->serial, 1);
 	site_ring_daemon(&member->site);
@@ -259,7 +283,7 @@ static void check_stalls(struct member *member, uint64_t now_ns)
 	if (!expired || urgent != member->complained_of)
 		member->verdict_due_ns = now_ns + VERDICT_NS;
 	if (expired && member->area->complaint.expired && now_ns >= member->verdict_due_ns) {
-		describe(member, urgent, FAULT_DAEMON_LOST, &fault);
+		member_describe(member, urgent, FAULT_DAEMON_LOST, &fault);
 		fault_append(&fault, " timed out, and this node's daemon does not answer; "
 				     "raild may be stopped");
 		site_fail(&member->site, &fault);
@@ -283,69 +307,6 @@ static void forget_stalls(struct member *member)
 		operation->stalled_since_ns = 0;
 }
 
-/* Since when a thread has been blocked in the operation; zero if none is. */
-static uint64_t blocked_since(struct attention *attention, uint64_t now_ns)
-{
-	uint32_t looks = atomic_load_explicit(&attention->looks, memory_order_relaxed);
-
-	if (atomic_load_explicit(&attention->waiter, memory_order_relaxed) ||
-	    looks - attention->looks_seen >= SPINNING_LOOKS) {
-		attention->seen_ns = now_ns;
-		attention->since_ns = attention->since_ns ? attention->since_ns : now_ns;
-	} else if (now_ns > attention->seen_ns + INATTENTION_NS) {
-		attention->since_ns = 0;
-	}
-	attention->looks_seen = looks;
-	return attention->since_ns;
-}
-
-/* `blocker` is what must end first: the awaited operation itself, or an earlier collective. */
-static struct board_wait describe_wait(const struct operation *blocker,
-				       const struct attention *attention, uint64_t now_ns)
-{
-	uint64_t since_ns = MIN(attention->since_ns, now_ns);
-
-	return (struct board_wait){
-		.signature = blocker->descriptor.signature,
-		.sequence = is_message(blocker) ? 0 : blocker->sequence,
-		.tag = blocker->descriptor.tag,
-		.waited_ns = now_ns - since_ns,
-		.stalled_ns = now_ns - CLAMP(blocker->stalled_since_ns, since_ns, now_ns),
-		.message = blocker->entry,
-		.waiter = atomic_load_explicit(&attention->waiter, memory_order_relaxed),
-	};
-}
-
-/* The fences pair with the daemon's read_board(). */
-static void publish_waits(struct member *member, const struct board_wait *waits, uint32_t count)
-{
-	struct wait_board *board = &member->area->waits;
-
-	if (!count && !board->count)
-		return;
-	atomic_fetch_add(&board->serial, 1);
-	atomic_thread_fence(memory_order_release);
-	board->count = count;
-	for (uint32_t i = 0; i < count; i++)
-		board->waits[i] = waits[i];
-	atomic_fetch_add(&board->serial, 1);
-}
-
-static void report_waits(struct member *member, uint64_t now_ns)
-{
-	const struct operation *head = list_first(&member->collectives, struct operation, node);
-	struct board_wait waits[BOARD_WAITS];
-	uint32_t count = 0;
-
-	list_for_each(operation, &member->collectives, struct operation, node)
-		if (blocked_since(&operation->attention, now_ns) && !count)
-			waits[count++] = describe_wait(head, &operation->attention, now_ns);
-	list_for_each(operation, &member->messages, struct operation, node)
-		if (blocked_since(&operation->attention, now_ns) && count < BOARD_WAITS)
-			waits[count++] = describe_wait(operation, &operation->attention, now_ns);
-	publish_waits(member, waits, count);
-}
-
 static bool any_is_shared(const struct list *operations)
 {
 	list_for_each(operation, operations, struct operation, node)
@@ -357,12 +318,15 @@ static bool any_is_shared(const struct list *operations)
 
 static bool exposes_memory(const struct member *member)
 {
-	return any_is_shared(&member->collectives) || any_is_shared(&member->messages);
+	return any_is_shared(&member->collectives) || any_is_shared(&member->messages) ||
+	       !list_empty(&member->tied) || member->launched;
 }
 
 static void end_all(struct member *member)
 {
 	member->backlog = NULL;
+	if (member->launched)
+		lane_end(member->launched, &member->failure);
 	list_for_each_safe(operation, &member->collectives, struct operation, node)
 		member_end(member, operation, member->failure.code);
 	list_for_each_safe(operation, &member->messages, struct operation, node) {
@@ -409,17 +373,25 @@ uint64_t member_watch(struct member *member, uint64_t now_ns)
 	struct site *site = &member->site;
 
 	if (member_is_idle(member)) {
-		publish_waits(member, NULL, 0);
+		member_clear_waits(member);
 		return NEVER;
 	}
+	if (!list_empty(&member->tied))
+		ties_check_failures(member);
+	if (member->launched &&
+	    (now_ns >= member->next_watch_ns || atomic_load(&site->header->departures)))
+		lane_mirror(member->launched);
 	if (!site_failed(site) && now_ns >= member->next_watch_ns) {
+		if (member->launched)
+			lane_watch(member->launched, now_ns, member->next_watch_ns);
+		ties_watch(member, now_ns);
 		if (now_ns >= member->next_watch_ns + SUSPENDED_NS)
 			forget_stalls(member);
 		member->next_watch_ns = now_ns + WATCH_NS;
 		start_timeouts(&member->collectives, now_ns);
 		start_timeouts(&member->messages, now_ns);
 		check_stalls(member, now_ns);
-		report_waits(member, now_ns);
+		member_report_waits(member, now_ns);
 	}
 	if (!site_failed(site) && atomic_load(&site->header->departures))
 		check_departures(member, now_ns);

@@ -1,5 +1,7 @@
 #include "ipc/pair.h"
 
+#include "ipc/plan_store.h"
+
 uint8_t slot_acquire(struct site *site, uint32_t member)
 {
 	_Atomic uint32_t *busy = &site->members[member].slots_busy;
@@ -85,6 +87,8 @@ static enum message_end end_of(const struct site *site, uint32_t id,
 {
 	if (!site_has_rank(site, message_rank(id)))
 		return END_REMOTE;
+	if (buffer_is_on_device(buffer))
+		return END_DEVICE;
 	return buffer->access == BUFFER_SHARED ? END_SHARED : END_PRIVATE;
 }
 
@@ -95,7 +99,8 @@ static bool pair_is_sound(struct site *site, const struct pair *pair)
 	       members_of(site, pair);
 }
 
-static int plan_pair(struct pair_run *run, const struct site *site)
+/* NULL without memory. */
+static const struct plan *plan_pair(struct pair_run *run, struct site *site)
 {
 	const struct pair *pair = &run->pair;
 	enum message_end sender = end_of(site, pair->send, &pair->input);
@@ -104,12 +109,32 @@ static int plan_pair(struct pair_run *run, const struct site *site)
 		site->topology
 			->site_of[message_rank(sender == END_REMOTE ? pair->send : pair->receive)];
 	uint64_t key = ((pair->bytes * 4 + sender) * 4 + receiver) * COMM_MAX_RANKS + peer;
-	int r = 0;
+	struct cached_plan *stored = site->plans ? plan_store_message(site->plans, key) : NULL;
+	struct plan *plan = stored ? &stored->plan : &run->plan;
+	bool is_made = stored ? stored->reusable : key == run->plan_key;
 
-	if (key != run->plan_key)
-		r = plan_message(&run->plan, &site->tuning, pair->bytes, sender, receiver, peer);
-	run->plan_key = r < 0 ? 0 : key;
-	return r;
+	if (is_made)
+		return plan;
+	is_made = plan_message(plan, &site->tuning, pair->bytes, sender, receiver, peer) >= 0;
+	site->plans_made++;
+	if (stored)
+		stored->reusable = is_made;
+	else
+		run->plan_key = is_made ? key : 0;
+	return is_made ? plan : NULL;
+}
+
+/* Two members stage in the same place whichever sends, so that a reply is written over the lines
+ * that its sender has just read. */
+static char *staging_of(const struct site *site, const struct pair_run *run)
+{
+	uint32_t sender = run->parties[MESSAGE_SENDER].member;
+	bool at_sender = run->pair.sender_slot && sender < run->member &&
+			 site_has_rank(site, message_rank(run->pair.send));
+	uint64_t slot = at_sender ? sender * site->tuning.slots + run->pair.sender_slot - 1
+				  : run->member * site->tuning.slots + run->slot;
+
+	return site->staging + slot * plan_message_scratch(&site->tuning);
 }
 
 bool pair_run_open(struct pair_run *run, struct site *site, uint32_t member, uint32_t index,
@@ -119,6 +144,7 @@ bool pair_run_open(struct pair_run *run, struct site *site, uint32_t member, uin
 	const uint32_t *local_of = site->topology->local_of;
 	uint32_t ticket = atomic_load(&slot->ticket);
 	const struct pair *pair = &run->pair;
+	const struct plan *plan;
 
 	if (!ticket)
 		return false;
@@ -131,7 +157,8 @@ bool pair_run_open(struct pair_run *run, struct site *site, uint32_t member, uin
 		site_fail_corrupt(site, "an impossible transfer");
 		return false;
 	}
-	if (plan_pair(run, site) < 0) {
+	plan = plan_pair(run, site);
+	if (!plan) {
 		site_fail_as(site, -ENOMEM, "out of memory for a plan");
 		return false;
 	}
@@ -150,9 +177,7 @@ bool pair_run_open(struct pair_run *run, struct site *site, uint32_t member, uin
 	run->member = member;
 	run->slot = index;
 	run->run.parties = run->parties;
-	run_begin(&run->run, &run->plan, &slot->board, ticket,
-		  site->staging + ((uint64_t)member * site->tuning.slots + index) *
-					  plan_message_scratch(&site->tuning),
+	run_begin(&run->run, plan, &slot->board, ticket, staging_of(site, run),
 		  members_of(site, pair), mine);
 	return true;
 }

@@ -2,6 +2,7 @@
 
 /* Bounds one refresh, for an observer that is far behind or a board that has been scribbled on. */
 #define REFRESH_PASSES 64
+#define CLAIM_TRIES 4
 
 static void reset_phase(struct claimed_phase *phase, uint32_t ticket)
 {
@@ -23,6 +24,7 @@ void run_marks_reset(struct run_marks *marks)
 {
 	atomic_store_explicit(&marks->loaded, 0, memory_order_relaxed);
 	atomic_store_explicit(&marks->stored, 0, memory_order_relaxed);
+	atomic_store_explicit(&marks->gathered, 0, memory_order_relaxed);
 }
 
 void run_begin(struct run *run, const struct plan *plan, struct run_board *board, uint32_t ticket,
@@ -32,10 +34,13 @@ void run_begin(struct run *run, const struct plan *plan, struct run_board *board
 	run->board = board;
 	run->ticket = ticket;
 	run->scratch = scratch;
-	run->owed[0] = mine & plan->loaders;
-	run->owed[1] = mine & plan->storers;
+	for (enum phase phase = 0; phase < PHASES; phase++)
+		run->owed[phase] = mine & plan->owners[phase];
+	run->mine = mine;
+	memset(run->own_rounds, 0, sizeof(run->own_rounds));
 	run->members = members;
-	run->bound = run->unclaimable = false;
+	run->bound = false;
+	run->unclaimable = plan->on_device;
 	memset(run->through, 0, sizeof(run->through));
 }
 
@@ -48,12 +53,20 @@ static _Atomic uint32_t *own_mark(const struct run *run, uint64_t party, enum ph
 {
 	struct run_marks *marks = run->parties[party].marks;
 
-	return phase == PHASE_LOAD ? &marks->loaded : &marks->stored;
+	return phase == PHASE_LOAD    ? &marks->loaded
+	       : phase == PHASE_STORE ? &marks->stored
+				      : &marks->gathered;
+}
+
+static uint32_t marked_rounds(const struct run *run, uint64_t party, enum phase phase)
+{
+	return run->mine & BIT(party) ? run->own_rounds[phase]
+				      : atomic_load(own_mark(run, party, phase));
 }
 
 static uint64_t owners(const struct run *run, enum phase phase)
 {
-	return phase == PHASE_LOAD ? run->plan->loaders : run->plan->storers;
+	return run->plan->owners[phase];
 }
 
 /* Rounds that may enter a phase. A round starts once the scratch that it inherits is free. */
@@ -76,7 +89,7 @@ static uint32_t read_phase(const struct run *run, enum phase phase)
 
 		return CLAMP(published, rounds, most);
 	}
-	if (phase == PHASE_GATHER || phase == PHASE_SPREAD) {
+	if (!owners(run, phase)) {
 		while (rounds < most &&
 		       atomic_load(&board_phase(run, phase)->done[rounds % PLAN_MAX_DEPTH]) >
 			       rounds)
@@ -84,7 +97,7 @@ static uint32_t read_phase(const struct run *run, enum phase phase)
 		return rounds;
 	}
 	for_each_bit(party, owners(run, phase)) {
-		uint32_t marked = atomic_load(own_mark(run, party, phase));
+		uint32_t marked = marked_rounds(run, party, phase);
 
 		most = MIN(most, marked);
 	}
@@ -113,7 +126,8 @@ bool run_refresh(struct run *run)
 static int bind_buffer(struct site *site, uint32_t member, const struct buffer_ref *buffer,
 		       uint64_t extent, char **at)
 {
-	if (!extent || *at || buffer->access != BUFFER_SHARED)
+	if (!extent || *at || buffer->access != BUFFER_SHARED ||
+	    (buffer_is_on_device(buffer) && site->self != SITE_DAEMON))
 		return 0;
 	return site->host->resolve(site, member, buffer, extent, at);
 }
@@ -157,17 +171,34 @@ bool run_uses(const struct run *run, const char *base, uint64_t bytes)
 	return false;
 }
 
+/* Each time that scratch is used again it is mirrored, so that a member writes the cache lines that
+ * it last read, and need not take them from another core. The ticket counts runs. */
+static uint64_t scratch_offset(const struct run *run, struct ref ref, uint32_t round)
+{
+	const struct plan *plan = run->plan;
+	uint32_t laps;
+
+	if (!plan->mirror)
+		return ref.offset;
+	laps = (plan->rounds - 1 - round % plan->depth) / plan->depth + 1;
+	return (run->ticket * laps + round / plan->depth) % 2 ? plan->mirror - ref.offset
+							      : ref.offset;
+}
+
 char *run_address(const struct run *run, struct ref ref, uint32_t round)
 {
 	const struct plan *plan = run->plan;
 
+	if (ref.place == PLACE_BOUNCE)
+		ref = plan_bounce_scratch(plan, ref);
 	switch (ref.place) {
 	case PLACE_INPUT:
 		return run->parties[ref.member].input_at + ref.offset + round * plan->window;
 	case PLACE_OUTPUT:
 		return run->parties[ref.member].output_at + ref.offset + round * plan->window;
 	case PLACE_SCRATCH:
-		return run->scratch + round % plan->depth * plan->scratch_bytes + ref.offset;
+		return run->scratch + round % plan->depth * plan->scratch_bytes +
+		       scratch_offset(run, ref, round);
 	case PLACE_SCALAR:
 		return (char *)&run->parties[ref.member].scalar;
 	default:
@@ -217,7 +248,8 @@ static void announce(struct site *site, struct run *run)
 	uint64_t members = 0;
 
 	run_refresh(run);
-	if (run->plan->steps[PHASE_NETWORK].count && !run_is_done(run))
+	if ((run->plan->steps[PHASE_NETWORK].count && !run_is_done(run)) ||
+	    atomic_load(&site->header->followed) & run->members)
 		site_ring_daemon(site);
 	if (!(atomic_load(&site->header->armed) & run->members))
 		return;
@@ -225,7 +257,7 @@ static void announce(struct site *site, struct run *run)
 		site_wake(site, run->members);
 		return;
 	}
-	for_each_bit(member, run_has_claimable(run) ? run->members : 0)
+	for_each_bit(member, !run->plan->on_device && run_has_claimable(run) ? run->members : 0)
 		if (site_has_claimer(site, BIT(member)))
 			members |= BIT(member);
 	site_wake(site, members | run_laggards(run));
@@ -233,12 +265,21 @@ static void announce(struct site *site, struct run *run)
 
 /* Work counts only if the site had not failed by its end: a failed member may have gone on to
  * reuse a buffer that it read. */
-static void finish_work(struct site *site, struct run *run, _Atomic uint32_t *mark, uint32_t round)
+static bool mark_work(struct site *site, _Atomic uint32_t *mark, uint32_t round)
 {
+	bool counts;
+
 	atomic_thread_fence(memory_order_acquire);
-	if (!site_failed(site))
+	counts = !site_failed(site);
+	if (counts)
 		atomic_store(mark, round + 1);
 	site_release(site);
+	return counts;
+}
+
+static void finish_work(struct site *site, struct run *run, _Atomic uint32_t *mark, uint32_t round)
+{
+	mark_work(site, mark, round);
 	announce(site, run);
 }
 
@@ -246,9 +287,9 @@ static bool do_own_round(struct site *site, struct run *run, enum phase phase)
 {
 	const struct step_list *steps = &run->plan->steps[phase];
 
-	for_each_bit(party, run->owed[phase == PHASE_STORE]) {
+	for_each_bit(party, run->owed[phase]) {
 		_Atomic uint32_t *mark = own_mark(run, party, phase);
-		uint32_t round = atomic_load_explicit(mark, memory_order_relaxed);
+		uint32_t round = marked_rounds(run, party, phase);
 
 		if (round >= admitted(run, phase) || !run_bind(site, run) || !site_hold(site))
 			continue;
@@ -256,8 +297,9 @@ static bool do_own_round(struct site *site, struct run *run, enum phase phase)
 			if (steps->items[i].owner == party)
 				run_step(site, run, &steps->items[i], round);
 		if (round + 1 == run->plan->rounds)
-			run->owed[phase == PHASE_STORE] &= ~BIT(party);
-		finish_work(site, run, mark, round);
+			run->owed[phase] &= ~BIT(party);
+		run->own_rounds[phase] += mark_work(site, mark, round);
+		announce(site, run);
 		return true;
 	}
 	return false;
@@ -265,16 +307,24 @@ static bool do_own_round(struct site *site, struct run *run, enum phase phase)
 
 bool run_do_own(struct site *site, struct run *run)
 {
-	/* Loads come first, since the other members are waiting for them. */
-	return do_own_round(site, run, PHASE_LOAD) || do_own_round(site, run, PHASE_STORE);
+	/* Stores come last, since the other members are waiting for the rest. */
+	return (run->owed[PHASE_GATHER] && do_own_round(site, run, PHASE_GATHER)) ||
+	       (run->owed[PHASE_LOAD] && do_own_round(site, run, PHASE_LOAD)) ||
+	       (run->owed[PHASE_STORE] && do_own_round(site, run, PHASE_STORE));
+}
+
+static bool is_claimable(const struct run *run, enum phase phase, uint64_t cursor)
+{
+	return cursor >> 32 == run->ticket && (uint32_t)cursor < admitted(run, phase);
 }
 
 static bool phase_claimable(const struct run *run, enum phase phase, uint64_t *cursor)
 {
-	if (!run->plan->steps[phase].count || run->through[phase] == admitted(run, phase))
+	if (!run->plan->steps[phase].count || owners(run, phase) ||
+	    run->through[phase] == admitted(run, phase))
 		return false;
 	*cursor = atomic_load(&board_phase(run, phase)->cursor);
-	return *cursor >> 32 == run->ticket && (uint32_t)*cursor < admitted(run, phase);
+	return is_claimable(run, phase, *cursor);
 }
 
 bool run_has_claimable(const struct run *run)
@@ -308,9 +358,13 @@ static uint64_t claim_round(struct site *site, struct run *run, enum phase phase
 
 	if (!phase_claimable(run, phase, &cursor) || !bind_to_claim(site, run) || !site_hold(site))
 		return 0;
-	if (!atomic_compare_exchange_strong(&claims->cursor, &cursor, cursor + 1)) {
-		site_release(site);
-		return 1; /* somebody moved on: it is worth looking again */
+	/* A failure has brought the line here, so the next round is best tried for at once. */
+	for (int tries = 0; !atomic_compare_exchange_strong(&claims->cursor, &cursor, cursor + 1);
+	     tries++) {
+		if (tries == CLAIM_TRIES || !is_claimable(run, phase, cursor)) {
+			site_release(site);
+			return 1; /* somebody moved on: it is worth looking again */
+		}
 	}
 	round = (uint32_t)cursor;
 	for (uint32_t i = 0; i < steps->count; i++)
@@ -326,6 +380,29 @@ uint64_t run_claim(struct site *site, struct run *run)
 	return bytes ? bytes : claim_round(site, run, PHASE_SPREAD);
 }
 
+bool run_next_round(const struct run *run, enum phase phase, uint32_t *round)
+{
+	uint64_t cursor;
+
+	if (!phase_claimable(run, phase, &cursor))
+		return false;
+	*round = (uint32_t)cursor;
+	return true;
+}
+
+bool run_take_round(struct run *run, enum phase phase, uint32_t round)
+{
+	uint64_t cursor = (uint64_t)run->ticket << 32 | round;
+
+	return atomic_compare_exchange_strong(&board_phase(run, phase)->cursor, &cursor,
+					      cursor + 1);
+}
+
+void run_finish_round(struct site *site, struct run *run, enum phase phase, uint32_t round)
+{
+	finish_work(site, run, &board_phase(run, phase)->done[round % PLAN_MAX_DEPTH], round);
+}
+
 void run_publish_network(struct site *site, struct run *run, uint32_t rounds)
 {
 	atomic_store(&run->board->network_rounds, rounds);
@@ -336,9 +413,9 @@ uint64_t run_laggards(const struct run *run)
 {
 	uint64_t members = 0;
 
-	for (enum phase phase = PHASE_LOAD; phase < PHASES; phase += PHASE_STORE - PHASE_LOAD)
+	for (enum phase phase = PHASE_LOAD; phase < PHASES; phase++)
 		for_each_bit(party, owners(run, phase))
-			if (atomic_load(own_mark(run, party, phase)) < admitted(run, phase))
+			if (marked_rounds(run, party, phase) < admitted(run, phase))
 				members |= BIT(run->parties[party].member);
 	return members;
 }

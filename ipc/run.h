@@ -21,12 +21,16 @@ struct run {
 	struct run_board *board;
 	uint32_t ticket;
 	char *scratch;
-	/* This participant's parties with loads, and with stores, still to do. Until there are none
+	/* This participant's parties with steps of their own still to do. Until there are none
 	 * the run cannot end; after that the board may pass to another run at any moment. */
-	uint64_t owed[2];
+	uint64_t owed[PHASES];
+	/* Its party, if it has one, and that party's marks: others' polling takes those lines away.
+	 */
+	uint64_t mine;
+	uint32_t own_rounds[PHASES];
 	uint64_t members; /* those of the site that take part */
 	bool bound;
-	bool unclaimable;	  /* this participant cannot map the buffers */
+	bool unclaimable;	  /* this participant cannot reach the buffers */
 	uint32_t through[PHASES]; /* rounds that are known to have passed each phase */
 	struct run_party *parties;
 };
@@ -34,7 +38,8 @@ struct run {
 void run_board_reset(struct run_board *board, uint32_t ticket);
 void run_marks_reset(struct run_marks *marks);
 
-/* The caller has filled in the parties. `mine` are those whose private memory it can touch. */
+/* The caller has filled in the parties. `mine` has the one, if any, whose private memory it can
+ * touch, and which has yet to do any step. */
 void run_begin(struct run *run, const struct plan *plan, struct run_board *board, uint32_t ticket,
 	       char *scratch, uint64_t members, uint64_t mine);
 /* Reads the board. True if the run has come further. */
@@ -51,14 +56,20 @@ bool run_bind(struct site *site, struct run *run);
 /* Whether a buffer that it has found lies in this mapping. */
 bool run_uses(const struct run *run, const char *base, uint64_t bytes);
 
-/* Loads or stores a round of this participant's private memory. True if it did. */
+/* Runs a round of one phase's steps on this participant's private memory. True if it did. */
 bool run_do_own(struct site *site, struct run *run);
 bool run_has_claimable(const struct run *run);
 /* Claims a round and runs it. Returns the bytes that it moved, plus one; zero if it got none. */
 uint64_t run_claim(struct site *site, struct run *run);
+/* The two halves of that, for a GPU's rounds. Both are called within a hold, which the second ends.
+ * The first takes the phase's next round if it is ready and is `round`. */
+bool run_take_round(struct run *run, enum phase phase, uint32_t round);
+void run_finish_round(struct site *site, struct run *run, enum phase phase, uint32_t round);
+/* Whether a round of the phase can be claimed, and which. */
+bool run_next_round(const struct run *run, enum phase phase, uint32_t *round);
 /* For the daemon: so many rounds have passed the network. */
 void run_publish_network(struct site *site, struct run *run, uint32_t rounds);
-/* The site's members whose loads or stores the run is waiting for. */
+/* The site's members whose own steps the run is waiting for. */
 uint64_t run_laggards(const struct run *run);
 
 /* These two need a bound run. A step is run within a hold, and yields the bytes that it moved. */

@@ -1,6 +1,9 @@
 #include "ipc/segment.h"
 
-#define PAGE (4 * KIB)
+#include "ipc/trace_ring.h"
+
+/* The largest in use. Areas that are pinned for GPUs, one by one, must share no page. */
+#define PAGE (64 * KIB)
 
 static struct segment_layout layout_to_members(uint64_t ranks)
 {
@@ -26,8 +29,10 @@ struct segment_layout segment_layout(const struct topology *topology, uint32_t s
 	at.scratch =
 		round_up(at.tables + members * RING_DEPTH * ranks * sizeof(struct block_row), PAGE);
 	at.staging = at.scratch + plan_collective_scratch(topology);
-	at.mailboxes = at.staging + members * tuning->slots * plan_message_scratch(tuning);
-	at.end = at.mailboxes + ranks * sizeof(struct mailbox);
+	at.bounce = at.staging + members * tuning->slots * plan_message_scratch(tuning);
+	at.mailboxes = at.bounce + BOUNCE_BYTES;
+	at.end = round_up(at.mailboxes + ranks * sizeof(struct mailbox), TRACE_RING_ALIGNMENT) +
+		 members * TRACE_RING_BYTES;
 	return at;
 }
 

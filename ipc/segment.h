@@ -1,7 +1,8 @@
 /*
  * The memory that a site's ranks and their daemon share, LAYOUT_VERSION. In order: the header,
  * each rank's site, each rank's departure, a member area for each local rank, their tables of
- * counts, the collectives' scratch, the slots' staging, and a mailbox for every rank.
+ * counts, the collectives' scratch, the slots' staging, the daemon's bounce area for one-sided
+ * transfers of device memory, a mailbox for every rank, and the members' trace rings.
  *
  * Members trust each other. The daemon trusts nothing here: it keeps sizes privately, and checks
  * each index that it reads.
@@ -12,8 +13,10 @@
 
 #include "base/text.h"
 #include "ipc/descriptor.h"
+#include "ipc/lane_layout.h"
 #include "ipc/segment_format.h"
 #include "ipc/segment_timings.h"
+#include "ipc/tie_layout.h"
 #include "ipc/waits.h"
 #include "plan/plan.h"
 
@@ -23,9 +26,13 @@
 #define INLINE_BYTES (8 * KIB)
 
 #define MAILBOX_ENTRIES 3072
-#define MESSAGE_INLINE_BYTES 32
+#define MESSAGE_INLINE_BYTES 544
 #define MESSAGE_EAGER_BYTES (32 * KIB)
 #define ARENA_BYTES MIB
+#define BOUNCE_BYTES (8 * MIB)
+
+/* A member's operations, numbered for ties and lanes: its mailbox, and then its ring. */
+#define TIE_SLOTS (MAILBOX_ENTRIES + RING_DEPTH)
 
 /* How far a plan has come. Claims carry the run's ticket, so a late claimer cannot hit its heir. */
 struct run_board {
@@ -39,7 +46,7 @@ struct run_board {
 /* Rounds of its own steps that one member has done. */
 struct run_marks {
 	OWN_LINE _Atomic uint32_t loaded;
-	_Atomic uint32_t stored;
+	_Atomic uint32_t stored, gathered;
 };
 
 /* A collective. The stamp, the signature and a tiny payload arrive in one cache line. */
@@ -59,6 +66,7 @@ enum message_state {
 	MESSAGE_RUNNING,
 	MESSAGE_ARRIVED, /* a receive whose eager partner holds the data */
 	MESSAGE_DONE,
+	MESSAGE_WAITING, /* for its dependencies; it is in no inbox yet */
 };
 
 /* A send or a receive. Its id is rank * MAILBOX_ENTRIES + index + 1, so zero ends a list. */
@@ -67,7 +75,11 @@ struct message_entry {
 	_Atomic uint32_t state;
 	_Atomic uint32_t next; /* in an inbox or a match list */
 	uint32_t partner;
-	uint16_t board;	 /* running: member * MAX_SLOTS + slot */
+	union {
+		uint16_t board;	    /* running: member * MAX_SLOTS + slot */
+		uint16_t following; /* an eager send: the index that its rank is likely to use next
+				     */
+	};
 	uint8_t held[2]; /* a matched receive: the pair's slots plus one, by MESSAGE_SENDER... */
 	union {
 		char payload[MESSAGE_INLINE_BYTES];
@@ -77,6 +89,7 @@ struct message_entry {
 			/* Sends between sites: it took its slot early (plan/pair_order.h). At the
 			 * sender this is cleared once the receiver has begun to fetch. */
 			_Atomic uint32_t early;
+			uint64_t matched_mark; /* receives: the send's `trace_mark` */
 		};
 	};
 };
@@ -127,7 +140,7 @@ struct complaint {
 	/* The daemon's answer: this rank, less one, has matched the message and is busy. */
 	_Atomic uint32_t excused_by;
 	uint64_t sequence;
-	uint64_t waited_ns;
+	uint64_t waited_ns, timeout_ns;
 	struct signature signature;
 };
 
@@ -144,6 +157,7 @@ struct member_area {
 	_Atomic uint32_t sends_pending, receives_pending;
 	_Atomic uint32_t entries_used;	   /* no entry past these has been posted */
 	OWN_LINE _Atomic uint32_t sleeper; /* enum sleeper: whom to wake while it is armed */
+	_Atomic uint32_t core;		   /* where it last posted or waited, plus one; a hint */
 	struct complaint complaint;
 	OWN_LINE _Atomic uint32_t slots_busy;
 	struct participant participant;
@@ -154,7 +168,32 @@ struct member_area {
 	struct ring_entry ring[RING_DEPTH];
 	struct slot slots[MAX_SLOTS];
 	struct underway messages_underway[MAILBOX_ENTRIES]; /* as in the mailbox */
+
+	OWN_LINE _Atomic uint64_t tied[TIE_SLOTS / 64 + 1]; /* a bit for each tie in use */
+	struct tie ties[TIE_SLOTS];
+	OWN_LINE _Atomic uint32_t has_lane;
+	struct lane_spec lane;
+	OWN_LINE struct lane_cursor lane_cursor;
+	_Atomic uint32_t lane_steps[TIE_SLOTS]; /* the step that each is, plus one */
 };
+
+static inline uint32_t tie_slot_of_collective(uint64_t sequence)
+{
+	return MAILBOX_ENTRIES + sequence % RING_DEPTH;
+}
+
+/* For an edge of one of this member's operations. Any edge is safe. */
+static inline bool edge_is_met(struct mark_board *board, const struct member_area *area,
+			       uint64_t edge)
+{
+	uint64_t target = edge_target(edge);
+	const struct tie *earlier = &area->ties[target % EDGE_ORDER_SLOTS % TIE_SLOTS];
+
+	if (!(target & EDGE_IS_ORDER))
+		return atomic_load(&mark_of(board, target)->ticket) != target;
+	return atomic_load(&earlier->phase) == TIE_STARTED ||
+	       atomic_load(&earlier->serial) != (uint32_t)(target / EDGE_ORDER_SLOTS);
+}
 
 enum departure_kind {
 	RANK_PRESENT,
@@ -189,6 +228,8 @@ struct segment_header {
 	_Atomic uint32_t daemon_polling, daemon_rung;
 	_Atomic uint32_t daemon_needed; /* a waiting member cannot claim, so the daemon must */
 	_Atomic uint64_t armed; /* members that nobody is polling for: wake them after progress */
+	_Atomic uint64_t followed; /* members with ties or a lane: ring the daemon for them too */
+	_Atomic uint64_t traced;   /* members that are to record their operations */
 
 	OWN_LINE _Atomic uint32_t slot_epoch; /* raised when a waiting pair may be able to start */
 	_Atomic uint32_t daemon_wants_slot;   /* for a send to another site */
@@ -197,12 +238,12 @@ struct segment_header {
 	struct participant daemon;
 };
 
-_Static_assert(sizeof(struct message_entry) == 128, "layout");
+_Static_assert(sizeof(struct message_entry) == 640, "layout");
 _Static_assert(offsetof(struct ring_entry, payload) % CACHE_LINE == 32, "layout");
 _Static_assert(offsetof(struct segment_header, failed_by) == 128, "layout");
 
 struct segment_layout {
-	uint64_t site_of, departures, members, tables, scratch, staging, mailboxes, end;
+	uint64_t site_of, departures, members, tables, scratch, staging, bounce, mailboxes, end;
 };
 
 struct segment_layout segment_layout(const struct topology *topology, uint32_t site,

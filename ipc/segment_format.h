@@ -4,7 +4,7 @@
 #include "plan/topology.h"
 #include "plan/tuning.h"
 
-#define LAYOUT_VERSION 2
+#define LAYOUT_VERSION 6
 
 /* Nearly all of it is address space: a page costs memory only once an operation has used it. */
 uint64_t segment_bytes(const struct topology *topology, uint32_t site, const struct tuning *tuning);

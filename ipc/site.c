@@ -22,6 +22,7 @@ int site_open(struct site *site, const struct site_host *host, void *segment,
 		.tables = (struct block_row *)(base + at.tables),
 		.scratch = base + at.scratch,
 		.staging = base + at.staging,
+		.bounce = base + at.bounce,
 		.mailboxes = (struct mailbox *)(base + at.mailboxes),
 		.topology = topology,
 		.tuning = *tuning,
@@ -64,7 +65,7 @@ void site_ring_daemon(struct site *site)
 
 bool site_has_claimer(const struct site *site, uint64_t members)
 {
-	for_each_bit(member, members)
+	for_each_bit(member, members & ~atomic_load(&site->header->followed))
 		if (atomic_load(&site->members[member].claiming))
 			return true;
 	return false;

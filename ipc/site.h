@@ -9,6 +9,7 @@
 
 #define SITE_DAEMON SITE_MAX_RANKS
 
+struct plan_store;
 struct site;
 
 struct site_host {
@@ -25,7 +26,7 @@ struct site {
 	struct member_area *members;
 	struct departure *departures;
 	struct block_row *tables;
-	char *scratch, *staging;
+	char *scratch, *staging, *bounce;
 	struct mailbox *mailboxes;
 
 	struct topology *topology;
@@ -35,8 +36,10 @@ struct site {
 	uint64_t everyone;
 	uint32_t self; /* a member's index, or SITE_DAEMON */
 	uint32_t holds;
-	uint32_t entries_walked;	  /* wraps; for bounding work on lists of messages */
-	_Atomic bool has_raised;	  /* this participant has written its one fault */
+	uint32_t entries_walked;  /* wraps; for bounding work on lists of messages */
+	_Atomic bool has_raised;  /* this participant has written its one fault */
+	struct plan_store *plans; /* the daemon's, if the site runs a graph */
+	uint64_t plans_made;
 	struct fold_source *fold_sources; /* room for the widest fold */
 };
 
@@ -84,12 +87,15 @@ void site_ring_daemon(struct site *site);
 
 static inline void site_wake(struct site *site, uint64_t members)
 {
+	if (members & atomic_load(&site->header->followed))
+		site_ring_daemon(site);
 	members &= atomic_load(&site->header->armed);
 	if (members)
 		site_wake_armed(site, members);
 }
 
-/* Whether one of these members is waiting, and so will claim what is ready. */
+/* Whether one of these members is waiting, and so will claim what is ready. A followed
+ * member does not count: its work must go on if it is stopped in that wait. */
 bool site_has_claimer(const struct site *site, uint64_t members);
 
 /* The daemon goes by its own word too, since a client could clear the one in the segment. */

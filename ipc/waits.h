@@ -29,6 +29,7 @@ struct attention {
 	_Atomic uint32_t looks;	 /* calls that have tested it or waited for it */
 
 	/* The watch's own. */
+	bool is_relayed; /* a thread is blocked in something that waits for it */
 	uint32_t looks_seen;
 	uint64_t since_ns, seen_ns;
 };

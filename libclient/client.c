@@ -7,6 +7,8 @@
 #include <unistd.h>
 
 #include "libclient/comm.h"
+#include "libclient/device/keeper.h"
+#include "libclient/device/tender.h"
 #include "libclient/locate.h"
 #include "libclient/settings.h"
 
@@ -71,7 +73,7 @@ static int greet(struct rail_client *client, const char *dir, const struct setti
 	client->rpc.lifeline.fd = fds.fds[2];
 	client->place = answer.place;
 	r = map_and_close(fds.fds[0], sizeof(*client->page), (void **)&client->page);
-	client->rpc.lifeline.page = client->page;
+	client->rpc.lifeline.page = client->ties.page = client->page;
 	return r < 0 ? error_from_errno(-r, "map the client's page") : 0;
 }
 
@@ -95,13 +97,17 @@ int rail_attach(const rail_attach_options *given, rail_client **out)
 	*client = (struct rail_client){
 		.references = 1,
 		.doorbell = -1,
+		.call_lock = PTHREAD_MUTEX_INITIALIZER,
 		.completion_fd = -1,
 		.claims = settings.claims,
 		.exact = settings.exact,
 		.timeout_ns = settings.timeout_ns,
+		.slice_bytes = settings.slice_bytes,
+		.detach_lock = PTHREAD_MUTEX_INITIALIZER,
 		.lock = PTHREAD_MUTEX_INITIALIZER,
 		.memory_lock = PTHREAD_MUTEX_INITIALIZER,
 		.helper_lock = PTHREAD_MUTEX_INITIALIZER,
+		.ties.lock = PTHREAD_MUTEX_INITIALIZER,
 	};
 	rpc_init(&client->rpc);
 	list_init(&client->comms);
@@ -133,7 +139,9 @@ int rail_detach(rail_client *client)
 
 	if (r < 0)
 		return r;
+	tender_catch_up();
 	pthread_mutex_lock(&client->lock);
+	client->is_detaching = true;
 	list_for_each(each, &client->comms, struct rail_comm, in_client)
 		if (!comm_mark_leaving_if_idle(each))
 			site_fail_as(&each->member.site, FAULT_ABORTED,
@@ -144,8 +152,12 @@ int rail_detach(rail_client *client)
 	helper_stop(client);
 	process_remove_client(client);
 	memory_unmap_all(client);
+	pthread_mutex_lock(&client->detach_lock);
+	client->is_detached = true;
+	pthread_mutex_unlock(&client->detach_lock);
 	close_descriptors(client);
 	client_unref(client);
+	keeper_sweep();
 	return 0;
 }
 

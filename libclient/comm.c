@@ -6,7 +6,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "libclient/device/tender.h"
 #include "libclient/request.h"
+#include "libclient/rma/domain.h"
 #include "libclient/wait.h"
 
 /* Every member reads every inline input, so the limit falls as the site grows. */
@@ -29,7 +31,12 @@ static void wake_member(struct site *site, uint32_t member, uint32_t whom)
 
 static void ring_daemon(struct site *site)
 {
-	eventfd_write(comm_of(site)->client->doorbell, 1);
+	struct rail_client *client = comm_of(site)->client;
+
+	pthread_mutex_lock(&client->call_lock);
+	call_log_write(&client->page->calls, comm_of(site)->site_key);
+	pthread_mutex_unlock(&client->call_lock);
+	eventfd_write(client->doorbell, 1);
 }
 
 static const struct site_host host = { mappings_resolve, wake_member, ring_daemon };
@@ -75,6 +82,8 @@ static int open_member(struct rail_comm *comm, uint32_t self, uint64_t timeout_n
 	if (r < 0)
 		return error_from_errno(-r, "open the communicator");
 	comm->size = topology->ranks;
+	comm->recorder.ring = trace_ring_of(comm->segment, comm->segment_bytes,
+					    comm->member.site.member_count, self);
 	comm->small_bytes = MIN(INLINE_BYTES, SMALL_SITE_BYTES / comm->member.site.member_count);
 	return map_pages(comm);
 }
@@ -135,7 +144,9 @@ int comm_open(struct rail_client *client, const struct control_object *joined, i
 	comm->exact = exact;
 	comm->references = 1;
 	pthread_mutex_init(&comm->lock, NULL);
+	list_init(&comm->held);
 	list_init(&comm->mapped);
+	list_init(&comm->domains);
 	r = map_and_close(segment_fd, joined->bytes, &comm->segment);
 	if (r < 0)
 		error_from_errno(-r, "map the communicator's segment");
@@ -161,7 +172,7 @@ bool comm_mark_leaving_if_idle(struct rail_comm *comm)
 	bool idle;
 
 	comm_lock(comm);
-	idle = member_leave_if_idle(&comm->member);
+	idle = comm_is_idle(comm) && member_leave_if_idle(&comm->member);
 	comm_unlock(comm);
 	return idle;
 }
@@ -174,6 +185,7 @@ static bool is_drained(void *comm)
 /* Nothing is pending. */
 static void close_comm(struct rail_comm *comm)
 {
+	tender_forget(comm);
 	pthread_mutex_lock(&comm->client->lock);
 	list_remove(&comm->in_client);
 	pthread_mutex_unlock(&comm->client->lock);
@@ -192,6 +204,34 @@ static void close_comm(struct rail_comm *comm)
 	comm_unref_and_unlock(comm);
 }
 
+static bool is_idle(void *comm)
+{
+	bool idle;
+
+	comm_lock(comm);
+	idle = comm_is_idle(comm);
+	comm_unlock(comm);
+	return idle;
+}
+
+int rail_comm_drain(rail_comm *comm, uint64_t timeout_ns)
+{
+	struct attendance attendance = { 0 };
+	int r = comm_check(comm);
+	bool idle;
+
+	if (r < 0)
+		return r;
+	tender_catch_up();
+	attendance_add(&attendance, comm);
+	idle = attendance_wait(&attendance, is_idle, comm, clock_after(clock_now_ns(), timeout_ns));
+	attendance_end(&attendance);
+	/* What the last call used is then free for the next. */
+	tender_catch_up();
+	return site_failed(&comm->member.site) ? site_failure(&comm->member.site, error_slot())
+					       : idle;
+}
+
 int rail_comm_destroy(rail_comm *comm)
 {
 	struct attendance attendance = { 0 };
@@ -199,6 +239,8 @@ int rail_comm_destroy(rail_comm *comm)
 
 	if (r < 0)
 		return r;
+	domains_close(comm);
+	tender_end_replays(comm);
 	attendance_add(&attendance, comm);
 	attendance_wait(&attendance, is_drained, comm, NEVER);
 	attendance_end(&attendance);
@@ -213,13 +255,16 @@ int rail_comm_abandon(rail_comm *comm)
 
 	if (r < 0)
 		return r;
+	tender_end_replays(comm);
 	comm_lock(comm);
-	drained = member_leave_if_idle(&comm->member) || member_abandon(&comm->member);
+	drained = domains_are_flushed(comm) && !comm->stream_calls &&
+		  (member_leave_if_idle(&comm->member) || member_abandon(&comm->member));
 	comm_unlock(comm);
 	if (!drained) {
 		rail_comm_abort(comm);
 		return rail_comm_destroy(comm);
 	}
+	domains_close(comm);
 	close_comm(comm);
 	return 0;
 }

@@ -1,5 +1,7 @@
 /* Groups: a thread's calls, collected and then posted together. */
-#include "libclient/request.h"
+#include "libclient/device/progress.h"
+#include "libclient/device/tender.h"
+#include "libclient/order.h"
 #include "libclient/wait.h"
 
 static _Thread_local struct group {
@@ -25,22 +27,50 @@ int group_note(int result)
 	return result;
 }
 
+static int refuse_request(void)
+{
+	return error_set(RAIL_ERR_ARGUMENT, "within a group the request must be NULL; "
+					    "rail_group_end() yields one for all");
+}
+
+static void append(struct rail_request *request)
+{
+	*(group.first ? &group.last->next : &group.first) = request;
+	group.last = request;
+}
+
 int group_add(struct rail_comm *comm, const struct call *call, rail_request **out)
 {
 	struct rail_request *request = NULL;
 	int r;
 
 	if (out)
-		return error_set(RAIL_ERR_ARGUMENT, "within a group the request must be NULL; "
-						    "rail_group_end() yields one for all");
+		return refuse_request();
 	comm_lock(comm);
 	r = request_prepare(comm, call, false, &request);
 	comm_unlock(comm);
-	if (r < 0)
+	if (r >= 0)
+		append(request);
+	return r;
+}
+
+int group_submit_on_stream(struct rail_comm *comm, const struct call *call,
+			   struct stream_call *stream_call, rail_request **out)
+{
+	struct rail_request *ticket = NULL;
+	int r;
+
+	comm_lock(comm);
+	r = out && group_is_open() ? refuse_request() : request_prepare_ticket(comm, call, &ticket);
+	comm_unlock(comm);
+	if (!ticket) {
+		stream_call_free(stream_call);
 		return r;
-	*(group.first ? &group.last->next : &group.first) = request;
-	group.last = request;
-	return 0;
+	}
+	ticket->stream_call = stream_call;
+	rail_group_begin();
+	append(ticket);
+	return rail_group_end(out);
 }
 
 int rail_group_begin(void)
@@ -87,35 +117,74 @@ static void discard(struct rail_request *request)
 	while (request) {
 		struct rail_request *next = request->next;
 
+		if (request->is_ticket)
+			stream_call_free(request->stream_call);
 		comm_lock(request->comm);
 		request_retire_and_unlock(request);
 		request = next;
 	}
 }
 
-/* Part of the group is out, so a refusal now can only fail the communicator. */
 static void post(struct rail_request *request)
 {
-	struct member *member = &request->comm->member;
-	struct fault fault;
+	comm_lock(request->comm);
+	if (!order_defers(request))
+		order_post(request);
+	wait_hand_over(request->comm);
+	timing_note_pending(&request->comm->member, &request->operation);
+	comm_unlock(request->comm);
+}
 
-	/* It was prepared when it joined the group, which may be long ago. */
-	if (request->operation.began_ns)
-		request->operation.began_ns = clock_now_ns();
-	if (member_post(member, &request->operation, &fault) >= 0)
-		return;
-	site_fail(&member->site, &fault);
-	if (!member->failure.code)
-		site_failure(&member->site, &member->failure);
-	request->operation.result = member->failure.code;
-	request_ended(member, &request->operation);
+/* Returns the requests that are left to wait for: nobody waits for a stream without asking to. */
+static struct rail_request *post_all(struct rail_request *first, bool yields_request,
+				     struct attendance *attendance)
+{
+	for (struct rail_request **link = &first, *request; (request = *link);) {
+		request->announces = yields_request;
+		if (!request->is_ticket) {
+			/* Attending while posting keeps the helper out until all of it is there. */
+			attendance_add(attendance, request->comm);
+			post(request);
+		} else if (yields_request || request->stream_call->blocks_caller) {
+			progress_add_call(request->stream_call, request);
+		} else {
+			progress_add_call(request->stream_call, NULL);
+			*link = request->next;
+			comm_lock(request->comm);
+			request_retire_and_unlock(request);
+			continue;
+		}
+		link = &request->next;
+	}
+	return first ? first : &finished_request;
+}
+
+/* A stream that refuses its work fails the communicators, and so whatever is waited for. */
+static int post_with_streams(struct rail_request **first, struct batch *batches,
+			     bool yields_request, struct attendance *attendance)
+{
+	int r;
+
+	tender_lock();
+	for (struct batch *batch = batches; batch; batch = batch->next)
+		tender_add_batch(batch);
+	*first = post_all(*first, yields_request, attendance);
+	tender_unlock();
+	/* Queueing may block, and a thread that attends must not. */
+	attendance_end(attendance);
+	r = batches_enqueue(batches);
+	for (struct rail_request *request = *first; request && request->comm && !yields_request;
+	     request = request->next)
+		attendance_add(attendance, request->comm);
+	return r;
 }
 
 int rail_group_end(rail_request **out)
 {
 	struct attendance attendance = { 0 };
 	struct rail_request *first = group.first;
-	int r = 0;
+	struct batch *batches = NULL;
+	int r = 0, collected;
 
 	if (!group_is_open())
 		return error_set(RAIL_ERR_ARGUMENT, "rail_group_end() without rail_group_begin()");
@@ -128,28 +197,25 @@ int rail_group_end(rail_request **out)
 		r = error_from(&group.refusal);
 	for (struct rail_request *request = first; request && r >= 0; request = request->next)
 		r = request->tallied ? 0 : check_comm(request);
+	if (r >= 0)
+		r = batches_prepare(first, out != NULL, &batches);
 	if (r < 0) {
 		discard(first);
 		return r;
 	}
-	/* Attending while posting keeps the helper out until all of it is there. */
-	for (struct rail_request *request = first; request; request = request->next) {
-		attendance_add(&attendance, request->comm);
-		request->announces = out != NULL;
-		comm_lock(request->comm);
-		post(request);
-		wait_hand_over(request->comm);
-		timing_note_pending(&request->comm->member, &request->operation);
-		comm_unlock(request->comm);
-	}
-	first = first ? first : &finished_request;
+	if (batches)
+		r = post_with_streams(&first, batches, out != NULL, &attendance);
+	else
+		first = post_all(first, out != NULL, &attendance);
 	if (!out) {
 		request_begin_attention(first, WAITER_FOR_ALL);
 		attendance_wait(&attendance, request_is_done, first, NEVER);
 	}
 	attendance_end(&attendance);
-	if (!out)
-		return request_collect(first);
-	*out = first;
-	return 0;
+	if (out) {
+		*out = first;
+		return 0;
+	}
+	collected = request_collect(first);
+	return collected < 0 ? collected : r;
 }

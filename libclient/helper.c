@@ -1,10 +1,9 @@
 /*
  * One thread for each client that needs it. It stages private memory for operations that no thread
- * is waiting for, watches their timeouts, and unmaps what other ranks have freed. It claims no
- * rounds and blocks on no request.
+ * is waiting for, watches their timeouts and those domains that kernels use, and unmaps what other
+ * ranks have freed. It claims no rounds and blocks on no request.
  */
-#include <signal.h>
-
+#include "libclient/rma/domain.h"
 #include "libclient/wait.h"
 
 /* Posting does not wake the helper, so this is how late it may start to watch an operation. */
@@ -15,9 +14,11 @@ static bool tend(struct rail_comm *comm, uint64_t now_ns, uint64_t *deadline_ns)
 	bool stale = comm->swept_epoch != atomic_load(&comm->client->page->unmap_epoch);
 	bool moved = false;
 
-	if (!comm->needs_helper && !stale)
+	if (!comm->needs_helper && !stale && !comm->arms)
 		return false;
 	comm_lock(comm);
+	if (comm->arms)
+		domains_show_failure(comm, now_ns);
 	if (comm->pollers || comm->sleepers || member_is_idle(&comm->member)) {
 		comm->needs_helper = false;
 	} else {
@@ -57,21 +58,15 @@ static void *run(void *context)
 
 int helper_start(struct rail_client *client)
 {
-	pthread_attr_t attributes;
-	sigset_t every_signal;
 	int r = 0;
 
 	if (client->has_helper)
 		return 0;
-	sigfillset(&every_signal);
-	pthread_attr_init(&attributes);
-	pthread_attr_setsigmask_np(&attributes, &every_signal);
 	pthread_mutex_lock(&client->helper_lock);
 	if (!client->has_helper)
-		r = pthread_create(&client->helper, &attributes, run, client);
+		r = process_start_thread(&client->helper, run, client);
 	client->has_helper = !r;
 	pthread_mutex_unlock(&client->helper_lock);
-	pthread_attr_destroy(&attributes);
 	return r ? error_from_errno(r, "start the helper thread") : 0;
 }
 

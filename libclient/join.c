@@ -105,11 +105,29 @@ static void explain_refusal(const struct rail_client *client, const struct fault
 		error_from(refusal);
 }
 
+/* FNV-1a. */
+static uint64_t mix(uint64_t hash, const void *data, size_t bytes)
+{
+	for (size_t i = 0; i < bytes; i++)
+		hash = (hash ^ ((const uint8_t *)data)[i]) * 0x100000001b3;
+	return hash;
+}
+
+static uint64_t identity_of(const struct rail_join *join, const struct control_request *request)
+{
+	uint64_t hash = join->shrink && join->parent ? join->parent->identity : 0xcbf29ce484222325;
+
+	hash = mix(hash, request->join.secret, sizeof(request->join.secret));
+	hash = mix(hash, &request->join.parent.roll, sizeof(request->join.parent.roll));
+	return mix(hash, request->join.launch, strnlen(request->join.launch, LAUNCH_TEXT_BYTES));
+}
+
 int join_send(struct rail_join *join, struct control_request *request, uint64_t timeout_ns)
 {
 	struct rail_client *client = join->client;
 	int r;
 
+	join->identity = identity_of(join, request);
 	request->kind = CONTROL_JOIN;
 	request->join.timeout_ns = timeout_ns;
 	text_copy(request->join.name, sizeof(request->join.name), join->name);
@@ -164,8 +182,11 @@ int join_conclude(struct rail_join *join, rail_comm **out)
 		explain_refusal(client, &join->answer.fault);
 		return r;
 	}
-	return comm_open(client, &join->answer.object, fds.fds[0], join->timeout_ns, join->exact,
-			 out);
+	r = comm_open(client, &join->answer.object, fds.fds[0], join->timeout_ns, join->exact, out);
+	if (r >= 0)
+		(*out)->identity = mix(join->identity, (*out)->member.site.name,
+				       strlen((*out)->member.site.name));
+	return r;
 }
 
 void join_ask_to_withdraw(struct rail_join *join, bool unless_prepared)

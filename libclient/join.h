@@ -18,6 +18,7 @@ struct rail_join {
 	struct rpc_pending call;
 	struct control_answer answer;
 	uint64_t deadline_ns;
+	uint64_t identity; /* a hash of what names the meeting */
 };
 
 int join_init(struct rail_join *join, struct rail_client *client, const rail_comm_options *options,

@@ -1,11 +1,15 @@
-/* rail_mem_alloc(): sealed memfds that the daemon, and a communicator's other members, can map. */
+/*
+ * rail_mem_alloc(): a client's table of allocations. Those on the host are sealed memfds that the
+ * daemon, and a communicator's other members, can map.
+ */
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "libclient/client.h"
+#include "libclient/device/memory.h"
+#include "libclient/device/tender.h"
 #include "plan/signature.h"
 
 /* How many allocations begin at or before the address. */
@@ -68,15 +72,8 @@ static int remember(struct rail_client *client, struct allocation *allocation)
 	return all ? 0 : error_from_errno(ENOMEM, "allocate memory");
 }
 
-static void discard(struct allocation *allocation)
-{
-	if (allocation->base)
-		munmap(allocation->base, allocation->bytes);
-	free(allocation);
-}
-
 /* A daemon that cannot be told has gone, and holds nothing. */
-static void unregister(struct rail_client *client, struct allocation *allocation)
+void memory_unregister(struct rail_client *client, const struct allocation *allocation)
 {
 	struct control_request request = { .kind = CONTROL_UNREGISTER,
 					   .object.handle = allocation->handle };
@@ -84,7 +81,19 @@ static void unregister(struct rail_client *client, struct allocation *allocation
 
 	if (allocation->handle)
 		rpc_call(&client->rpc, &request, -1, RPC_PATIENCE_NS, &answer, NULL, 0);
-	discard(allocation);
+}
+
+static void discard(struct rail_client *client, struct allocation *allocation)
+{
+	if (allocation->is_on_device) {
+		resource_put(&device_memory_of(allocation)->resource);
+		keeper_sweep();
+		return;
+	}
+	memory_unregister(client, allocation);
+	if (allocation->base)
+		munmap(allocation->base, allocation->bytes);
+	free(allocation);
 }
 
 /* The budget is charged first. The pages are then faulted in here, so that they count against this
@@ -110,35 +119,67 @@ static int create(struct rail_client *client, struct allocation *allocation)
 	return r < 0 ? error_from_errno(-r, "map shared memory") : 0;
 }
 
-int rail_mem_alloc(rail_client *client, size_t bytes, rail_mem_kind kind, void **memory)
+static int check_request(const struct rail_client *client, size_t bytes, void **memory)
 {
-	struct allocation *allocation;
 	int r = client_check(client);
 
 	if (r < 0)
 		return r;
 	if (!memory)
 		return error_null("memory");
-	if (kind != RAIL_MEM_HOST)
-		return error_set(RAIL_ERR_ARGUMENT, "memory kind %d is unknown; use RAIL_MEM_HOST",
-				 (int)kind);
 	if (bytes > MAX_BUFFER_BYTES)
 		return error_set(RAIL_ERR_ARGUMENT,
 				 "cannot allocate %zu bytes: the limit for a buffer is 1 TiB",
 				 bytes);
+	return 0;
+}
+
+/* `result` is that of making the allocation. */
+static int hand_out(struct rail_client *client, struct allocation *allocation, int result,
+		    void **memory)
+{
+	int r = result < 0 ? result : remember(client, allocation);
+
+	if (r < 0)
+		discard(client, allocation);
+	else
+		*memory = allocation->base;
+	return r;
+}
+
+int rail_mem_alloc_on_device(rail_client *client, size_t bytes, int ordinal, void **memory)
+{
+	struct device_memory *made = NULL;
+	struct device *device = NULL;
+	int r = check_request(client, bytes, memory);
+
+	if (r >= 0)
+		r = device_open(ordinal, &device);
+	if (r >= 0)
+		r = device_memory_new(client, device, MAX(bytes, 1), &made);
+	return r < 0 ? r : hand_out(client, &made->allocation, device_memory_clear(made), memory);
+}
+
+int rail_mem_alloc(rail_client *client, size_t bytes, rail_mem_kind kind, void **memory)
+{
+	struct allocation *allocation;
+	int r = check_request(client, bytes, memory);
+
+	if (r < 0)
+		return r;
+	if (kind == RAIL_MEM_DEVICE) {
+		r = gpu_current(error_slot());
+		return r < 0 ? r : rail_mem_alloc_on_device(client, bytes, r, memory);
+	}
+	if (kind != RAIL_MEM_HOST)
+		return error_set(RAIL_ERR_ARGUMENT,
+				 "memory kind %d is unknown; use RAIL_MEM_HOST or RAIL_MEM_DEVICE",
+				 (int)kind);
 	allocation = calloc(1, sizeof(*allocation));
 	if (!allocation)
 		return error_from_errno(ENOMEM, "allocate memory");
 	allocation->bytes = round_up(MAX(bytes, 1), (uint64_t)getpagesize());
-	r = create(client, allocation);
-	if (r >= 0)
-		r = remember(client, allocation);
-	if (r < 0) {
-		unregister(client, allocation);
-		return r;
-	}
-	*memory = allocation->base;
-	return 0;
+	return hand_out(client, allocation, create(client, allocation), memory);
 }
 
 static int forget(struct rail_client *client, void *memory, struct allocation **out)
@@ -153,7 +194,8 @@ static int forget(struct rail_client *client, void *memory, struct allocation **
 				 memory);
 	if (atomic_load(&all[after - 1]->users))
 		return error_set(-EBUSY,
-				 "a pending operation uses the memory at %p; wait for it first",
+				 "a pending operation or a window uses the memory at %p; wait for "
+				 "the one, or destroy the other",
 				 memory);
 	*out = all[after - 1];
 	memmove(all + after - 1, all + after,
@@ -168,18 +210,35 @@ int rail_mem_free(rail_client *client, void *memory)
 
 	if (r < 0 || !memory)
 		return r;
+	tender_catch_up();
 	pthread_mutex_lock(&client->memory_lock);
 	r = forget(client, memory, &allocation);
 	pthread_mutex_unlock(&client->memory_lock);
-	if (allocation)
-		unregister(client, allocation);
+	if (!allocation)
+		return r;
+	if (allocation->is_on_device) {
+		device_memory_await_work(device_memory_of(allocation));
+		tender_catch_up();
+	}
+	discard(client, allocation);
 	return r;
 }
 
 void memory_unmap_all(struct rail_client *client)
 {
-	for (size_t i = 0; i < client->allocation_count; i++)
-		munmap(client->allocations[i]->base, client->allocations[i]->bytes);
+	size_t kept = 0;
+
+	for (size_t i = 0; i < client->allocation_count; i++) {
+		struct allocation *allocation = client->allocations[i];
+
+		if (allocation->is_on_device) {
+			resource_put(&device_memory_of(allocation)->resource);
+		} else {
+			munmap(allocation->base, allocation->bytes);
+			client->allocations[kept++] = allocation;
+		}
+	}
+	client->allocation_count = kept;
 }
 
 void memory_forget_all(struct rail_client *client)

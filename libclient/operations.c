@@ -1,19 +1,15 @@
 /* The operations' entry points. They check arguments and describe the call; nothing else. */
+#include "libclient/operations.h"
+
 #include <inttypes.h>
 
-#include "libclient/request.h"
+#include "gpu/readable.h"
+#include "libclient/after.h"
+#include "libclient/device/call.h"
 
-struct arguments {
-	enum operation_kind kind;
-	const void *send;
-	void *recv;
-	uint64_t count;
-	rail_type type;
-	rail_op op;
-	int root, peer;
-	uint64_t tag;
-	const struct block_sides *blocks;
-};
+#define KNOWN_FLAGS                                                                                \
+	(RAIL_EXACT | RAIL_ALLOW_SHORT | RAIL_ON_STREAM | RAIL_SCALAR_ON_DEVICE | RAIL_IN_SLICES | \
+	 RAIL_AWAITED)
 
 /* The bytes of a buffer that an operation touches lie between these offsets. */
 struct span {
@@ -32,9 +28,17 @@ static int read_options(const struct rail_comm *comm, const struct arguments *ar
 
 	if (r < 0)
 		return r;
-	if (options.flags & ~(RAIL_EXACT | RAIL_ALLOW_SHORT))
+	if (options.flags & ~KNOWN_FLAGS)
 		return refuse(args->kind, "rail_options.flags is %#x, which has an unknown flag",
 			      options.flags);
+	if (options.flags & RAIL_IN_SLICES && !(options.flags & RAIL_ON_STREAM))
+		return refuse(args->kind, "RAIL_IN_SLICES needs RAIL_ON_STREAM");
+	call->flags = options.flags;
+	call->stream = options.flags & RAIL_ON_STREAM ? options.stream : NULL;
+	call->device_scalar = NULL;
+	call->after = options.after;
+	call->after_count = options.after_count;
+	call->chain = NULL;
 	call->wait_ns = options.wait_ns;
 	call->timeout_ns = options.timeout_ns;
 	if (operation_reduces(args->kind))
@@ -47,7 +51,13 @@ static int read_options(const struct rail_comm *comm, const struct arguments *ar
 		return 0;
 	if (!options.scalar)
 		return refuse(args->kind, "RAIL_PREMUL_SUM needs rail_options.scalar");
-	memcpy(&descriptor->scalar, options.scalar, rail_type_size(args->type));
+	if (options.flags & RAIL_SCALAR_ON_DEVICE)
+		call->device_scalar = options.scalar;
+	else if (call_may_use_gpu(call) && !cpu_can_read(options.scalar))
+		return refuse(args->kind, "the host cannot read rail_options.scalar; if it is on a "
+					  "GPU, set RAIL_SCALAR_ON_DEVICE");
+	else
+		memcpy(&descriptor->scalar, options.scalar, rail_type_size(args->type));
 	return 0;
 }
 
@@ -178,11 +188,19 @@ static int read_buffers(const struct rail_comm *comm, const struct arguments *ar
 	return 0;
 }
 
+static OUT_OF_LINE int refuse_signature(const struct rail_comm *comm,
+					const struct signature *signature)
+{
+	struct fault fault;
+
+	signature_check(signature, comm->size, &fault);
+	return error_from(&fault);
+}
+
 static int describe(const struct rail_comm *comm, const struct arguments *args,
 		    const rail_options *options, struct call *call)
 {
 	struct descriptor *descriptor = &call->descriptor;
-	struct fault fault;
 	int r = comm_check(comm);
 
 	if (r < 0)
@@ -198,12 +216,38 @@ static int describe(const struct rail_comm *comm, const struct arguments *args,
 		.type = (uint8_t)MIN((unsigned)args->type, ELEMENT_TYPES),
 		.op = (uint8_t)MIN((unsigned)args->op, REDUCTIONS),
 	};
-	if (signature_check(&descriptor->signature, comm->size, &fault) < 0)
-		return error_from(&fault);
+	if (signature_flaw(&descriptor->signature, comm->size))
+		return refuse_signature(comm, &descriptor->signature);
 	r = check_peer(comm, args);
 	if (r >= 0)
 		r = read_options(comm, args, options, call);
 	return r < 0 ? r : read_buffers(comm, args, call);
+}
+
+FLATTEN int operation_describe(const struct rail_comm *comm, const struct arguments *args,
+			       const rail_options *options, struct call *call)
+{
+	return describe(comm, args, options, call);
+}
+
+static inline int route(rail_comm *comm, const struct call *call, rail_request **request)
+{
+	return call_may_use_gpu(call) ? stream_call_submit(comm, call, request)
+				      : request_submit(comm, call, request);
+}
+
+static OUT_OF_LINE int route_after(rail_comm *comm, struct call call, rail_request **request)
+{
+	uint32_t chain = 0;
+	int r;
+
+	call.chain = &chain;
+	r = after_gather(comm, &call);
+	if (r >= 0)
+		r = route(comm, &call, request);
+	if (chain)
+		tie_drop_chain(&comm->client->ties, chain);
+	return r;
 }
 
 static int submit(rail_comm *comm, const struct arguments *args, const rail_options *options,
@@ -213,86 +257,93 @@ static int submit(rail_comm *comm, const struct arguments *args, const rail_opti
 	int r = describe(comm, args, options, &call);
 
 	if (r >= 0)
-		r = request_submit(comm, &call, request);
+		r = call.after_count ? route_after(comm, call, request)
+				     : route(comm, &call, request);
 	return r < 0 ? group_note(r) : 0;
 }
 
+/* Each entry point has its own copy of the checks, in which those of other kinds fall away. */
 #define SUBMIT(...) submit(comm, &(struct arguments){ __VA_ARGS__ }, options, request)
 
-int rail_send(rail_comm *comm, const void *data, uint64_t count, rail_type type, int peer,
-	      uint64_t tag, const rail_options *options, rail_request **request)
+FLATTEN int rail_send(rail_comm *comm, const void *data, uint64_t count, rail_type type, int peer,
+		      uint64_t tag, const rail_options *options, rail_request **request)
 {
 	return SUBMIT(OP_SEND, data, NULL, count, type, .peer = peer, .tag = tag);
 }
 
-int rail_recv(rail_comm *comm, void *data, uint64_t count, rail_type type, int peer, uint64_t tag,
-	      const rail_options *options, rail_request **request)
+FLATTEN int rail_recv(rail_comm *comm, void *data, uint64_t count, rail_type type, int peer,
+		      uint64_t tag, const rail_options *options, rail_request **request)
 {
 	return SUBMIT(OP_RECV, NULL, data, count, type, .peer = peer, .tag = tag);
 }
 
-int rail_allreduce(rail_comm *comm, const void *send, void *recv, uint64_t count, rail_type type,
-		   rail_op op, const rail_options *options, rail_request **request)
+FLATTEN int rail_allreduce(rail_comm *comm, const void *send, void *recv, uint64_t count,
+			   rail_type type, rail_op op, const rail_options *options,
+			   rail_request **request)
 {
 	return SUBMIT(OP_ALLREDUCE, send, recv, count, type, .op = op);
 }
 
-int rail_reduce(rail_comm *comm, const void *send, void *recv, uint64_t count, rail_type type,
-		rail_op op, int root, const rail_options *options, rail_request **request)
+FLATTEN int rail_reduce(rail_comm *comm, const void *send, void *recv, uint64_t count,
+			rail_type type, rail_op op, int root, const rail_options *options,
+			rail_request **request)
 {
 	return SUBMIT(OP_REDUCE, send, recv, count, type, .op = op, .root = root);
 }
 
-int rail_broadcast(rail_comm *comm, const void *send, void *recv, uint64_t count, rail_type type,
-		   int root, const rail_options *options, rail_request **request)
+FLATTEN int rail_broadcast(rail_comm *comm, const void *send, void *recv, uint64_t count,
+			   rail_type type, int root, const rail_options *options,
+			   rail_request **request)
 {
 	return SUBMIT(OP_BROADCAST, send, recv, count, type, .root = root);
 }
 
-int rail_allgather(rail_comm *comm, const void *send, void *recv, uint64_t count, rail_type type,
-		   const rail_options *options, rail_request **request)
+FLATTEN int rail_allgather(rail_comm *comm, const void *send, void *recv, uint64_t count,
+			   rail_type type, const rail_options *options, rail_request **request)
 {
 	return SUBMIT(OP_ALLGATHER, send, recv, count, .type = type);
 }
 
-int rail_reduce_scatter(rail_comm *comm, const void *send, void *recv, uint64_t count,
-			rail_type type, rail_op op, const rail_options *options,
-			rail_request **request)
+FLATTEN int rail_reduce_scatter(rail_comm *comm, const void *send, void *recv, uint64_t count,
+				rail_type type, rail_op op, const rail_options *options,
+				rail_request **request)
 {
 	return SUBMIT(OP_REDUCE_SCATTER, send, recv, count, type, .op = op);
 }
 
-int rail_gather(rail_comm *comm, const void *send, void *recv, uint64_t count, rail_type type,
-		int root, const rail_options *options, rail_request **request)
+FLATTEN int rail_gather(rail_comm *comm, const void *send, void *recv, uint64_t count,
+			rail_type type, int root, const rail_options *options,
+			rail_request **request)
 {
 	return SUBMIT(OP_GATHER, send, recv, count, type, .root = root);
 }
 
-int rail_scatter(rail_comm *comm, const void *send, void *recv, uint64_t count, rail_type type,
-		 int root, const rail_options *options, rail_request **request)
+FLATTEN int rail_scatter(rail_comm *comm, const void *send, void *recv, uint64_t count,
+			 rail_type type, int root, const rail_options *options,
+			 rail_request **request)
 {
 	return SUBMIT(OP_SCATTER, send, recv, count, type, .root = root);
 }
 
-int rail_alltoall(rail_comm *comm, const void *send, void *recv, uint64_t count, rail_type type,
-		  const rail_options *options, rail_request **request)
+FLATTEN int rail_alltoall(rail_comm *comm, const void *send, void *recv, uint64_t count,
+			  rail_type type, const rail_options *options, rail_request **request)
 {
 	return SUBMIT(OP_ALLTOALL, send, recv, count, .type = type);
 }
 
-int rail_allgatherv(rail_comm *comm, const void *send, void *recv, const uint64_t *counts,
-		    const uint64_t *offsets, rail_type type, const rail_options *options,
-		    rail_request **request)
+FLATTEN int rail_allgatherv(rail_comm *comm, const void *send, void *recv, const uint64_t *counts,
+			    const uint64_t *offsets, rail_type type, const rail_options *options,
+			    rail_request **request)
 {
 	struct block_sides blocks = { .received = { counts, offsets } };
 
 	return SUBMIT(OP_ALLGATHERV, send, recv, .type = type, .blocks = &blocks);
 }
 
-int rail_alltoallv(rail_comm *comm, const void *send, const uint64_t *send_counts,
-		   const uint64_t *send_offsets, void *recv, const uint64_t *recv_counts,
-		   const uint64_t *recv_offsets, rail_type type, const rail_options *options,
-		   rail_request **request)
+FLATTEN int rail_alltoallv(rail_comm *comm, const void *send, const uint64_t *send_counts,
+			   const uint64_t *send_offsets, void *recv, const uint64_t *recv_counts,
+			   const uint64_t *recv_offsets, rail_type type,
+			   const rail_options *options, rail_request **request)
 {
 	struct block_sides blocks = { { send_counts, send_offsets },
 				      { recv_counts, recv_offsets } };
@@ -300,7 +351,7 @@ int rail_alltoallv(rail_comm *comm, const void *send, const uint64_t *send_count
 	return SUBMIT(OP_ALLTOALLV, send, recv, .type = type, .blocks = &blocks);
 }
 
-int rail_barrier(rail_comm *comm, const rail_options *options, rail_request **request)
+FLATTEN int rail_barrier(rail_comm *comm, const rail_options *options, rail_request **request)
 {
 	return SUBMIT(.kind = OP_BARRIER);
 }

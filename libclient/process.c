@@ -1,8 +1,9 @@
-/* What the library does about fork and exit. */
+/* What the library does about fork, exit and signals. */
+#include <signal.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "libclient/comm.h"
+#include "libclient/rma/domain.h"
 
 #define EXIT_PATIENCE_NS (50 * NS_PER_MS)
 
@@ -43,12 +44,16 @@ static void in_child(void)
 	pthread_mutex_unlock(&lock);
 }
 
-/* exit() may come from a signal handler that interrupted the holder, so never wait for long. */
-static bool lock_soon(pthread_mutex_t *mutex)
+bool process_lock_at_exit(pthread_mutex_t *mutex, uint64_t patience_ns)
 {
-	struct timespec deadline = clock_timespec(clock_now_ns() + EXIT_PATIENCE_NS);
+	struct timespec deadline = clock_timespec(clock_now_ns() + patience_ns);
 
 	return pthread_mutex_clocklock(mutex, CLOCK_MONOTONIC, &deadline) == 0;
+}
+
+static bool lock_soon(pthread_mutex_t *mutex)
+{
+	return process_lock_at_exit(mutex, EXIT_PATIENCE_NS);
 }
 
 /* A rank that exits with success and nothing pending has left, as if by rail_comm_destroy(). */
@@ -62,7 +67,8 @@ static void at_exit(int status, UNUSED void *context)
 		list_for_each(comm, &client->comms, struct rail_comm, in_client) {
 			if (!lock_soon(&comm->lock))
 				continue;
-			member_leave_if_idle(&comm->member);
+			if (domains_are_flushed(comm) && comm_is_idle(comm))
+				member_leave_if_idle(&comm->member);
 			comm_unlock(comm);
 		}
 		pthread_mutex_unlock(&client->lock);
@@ -102,4 +108,18 @@ bool process_try_bar_forks(void)
 void process_allow_forks(void)
 {
 	pthread_mutex_unlock(&lock);
+}
+
+int process_start_thread(pthread_t *thread, void *(*run)(void *), void *context)
+{
+	pthread_attr_t attributes;
+	sigset_t every_signal;
+	int r;
+
+	sigfillset(&every_signal);
+	pthread_attr_init(&attributes);
+	pthread_attr_setsigmask_np(&attributes, &every_signal);
+	r = pthread_create(thread, &attributes, run, context);
+	pthread_attr_destroy(&attributes);
+	return r;
 }

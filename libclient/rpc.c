@@ -124,13 +124,13 @@ static void forget(struct rpc *rpc, struct rpc_pending *call)
 }
 
 /* A burst of joins can fill the socket before the daemon gets to run. */
-static int send_request(struct rpc *rpc, const struct control_request *request, int fd)
+static int send_request(struct rpc *rpc, const struct control_request *request,
+			const struct control_fds *sent)
 {
-	struct control_fds sent = { .count = fd >= 0, .fds = { fd } };
 	uint64_t since_ns = clock_now_ns();
 	int r;
 
-	while ((r = control_send(rpc->socket, request, sizeof(*request), &sent)) == -EAGAIN) {
+	while ((r = control_send(rpc->socket, request, sizeof(*request), sent)) == -EAGAIN) {
 		if (lifeline_is_cut(&rpc->lifeline, rpc->socket))
 			return -EPIPE;
 		if (clock_now_ns() >= MAX(since_ns, rpc->lifeline.paused_ns) + ROOM_PATIENCE_NS)
@@ -141,8 +141,8 @@ static int send_request(struct rpc *rpc, const struct control_request *request, 
 	return r;
 }
 
-int rpc_begin(struct rpc *rpc, struct rpc_pending *call, struct control_request *request, int fd,
-	      struct control_answer *answer)
+static int begin(struct rpc *rpc, struct rpc_pending *call, struct control_request *request,
+		 const struct control_fds *sent, struct control_answer *answer)
 {
 	int r;
 
@@ -151,7 +151,7 @@ int rpc_begin(struct rpc *rpc, struct rpc_pending *call, struct control_request 
 	request->serial = call->serial = ++rpc->serial;
 	list_append(&rpc->calls, &call->node);
 	pthread_mutex_unlock(&rpc->lock);
-	r = send_request(rpc, request, fd);
+	r = send_request(rpc, request, sent);
 	if (r >= 0)
 		return 0;
 	forget(rpc, call);
@@ -160,6 +160,12 @@ int rpc_begin(struct rpc *rpc, struct rpc_pending *call, struct control_request 
 	if (r == -EAGAIN)
 		return refuse_silence(&answer->fault);
 	return fault_set(&answer->fault, r, "cannot ask the daemon: %s", strerrordesc_np(-r));
+}
+
+int rpc_begin(struct rpc *rpc, struct rpc_pending *call, struct control_request *request, int fd,
+	      struct control_answer *answer)
+{
+	return begin(rpc, call, request, &(struct control_fds){ fd >= 0, { fd } }, answer);
 }
 
 int rpc_end(struct rpc *rpc, struct rpc_pending *call, struct control_fds *fds, uint32_t fd_count)
@@ -180,20 +186,33 @@ int rpc_end(struct rpc *rpc, struct rpc_pending *call, struct control_fds *fds, 
 	return fault_set(fault, -EPROTO, "the daemon's answer lacks a descriptor");
 }
 
+static int finish(struct rpc *rpc, struct rpc_pending *call, uint64_t patience_ns,
+		  struct control_fds *fds, uint32_t fd_count)
+{
+	for (bool may_come = true; may_come;) {
+		uint32_t handovers = lifeline_handovers(&rpc->lifeline);
+		bool was_paused = lifeline_has_paused(&rpc->lifeline, handovers);
+
+		may_come = !rpc_await(rpc, call, clock_after(clock_now_ns(), patience_ns)) &&
+			   (was_paused || lifeline_has_paused(&rpc->lifeline, handovers));
+	}
+	return rpc_end(rpc, call, fds, fd_count);
+}
+
 int rpc_call(struct rpc *rpc, struct control_request *request, int fd, uint64_t patience_ns,
 	     struct control_answer *answer, struct control_fds *fds, uint32_t fd_count)
 {
 	struct rpc_pending call;
 	int r = rpc_begin(rpc, &call, request, fd, answer);
 
-	if (r < 0)
-		return r;
-	for (bool may_come = true; may_come;) {
-		uint32_t handovers = lifeline_handovers(&rpc->lifeline);
-		bool was_paused = lifeline_has_paused(&rpc->lifeline, handovers);
+	return r < 0 ? r : finish(rpc, &call, patience_ns, fds, fd_count);
+}
 
-		may_come = !rpc_await(rpc, &call, clock_after(clock_now_ns(), patience_ns)) &&
-			   (was_paused || lifeline_has_paused(&rpc->lifeline, handovers));
-	}
-	return rpc_end(rpc, &call, fds, fd_count);
+int rpc_call_with(struct rpc *rpc, struct control_request *request, const struct control_fds *sent,
+		  struct control_answer *answer)
+{
+	struct rpc_pending call;
+	int r = begin(rpc, &call, request, sent, answer);
+
+	return r < 0 ? r : finish(rpc, &call, RPC_PATIENCE_NS, NULL, 0);
 }

@@ -39,6 +39,10 @@ void rpc_destroy(struct rpc *rpc);
 int rpc_call(struct rpc *rpc, struct control_request *request, int fd, uint64_t patience_ns,
 	     struct control_answer *answer, struct control_fds *fds, uint32_t fd_count);
 
+/* As rpc_call(), for a request that carries several descriptors and is answered with none. */
+int rpc_call_with(struct rpc *rpc, struct control_request *request, const struct control_fds *sent,
+		  struct control_answer *answer);
+
 /* The same in parts. Unless rpc_begin() fails, rpc_end() follows, answered or not. */
 int rpc_begin(struct rpc *rpc, struct rpc_pending *call, struct control_request *request, int fd,
 	      struct control_answer *answer);

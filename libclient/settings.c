@@ -10,6 +10,7 @@
 
 #define DEFAULT_TIMEOUT_S 600
 #define LONGEST_TIMEOUT_S 1e9
+#define DEFAULT_SLICE_MIB 256
 
 /* An empty variable counts as unset. */
 static const char *variable(const char *name)
@@ -54,7 +55,8 @@ static bool read_number(const char *name, double least, double most, double *val
 
 int settings_read(struct settings *settings, const rail_attach_options *options)
 {
-	double weight = DEFAULT_WEIGHT, timeout_s = DEFAULT_TIMEOUT_S;
+	double weight = DEFAULT_WEIGHT, timeout_s = DEFAULT_TIMEOUT_S,
+	       slice_mib = DEFAULT_SLICE_MIB;
 	bool daemon_only;
 
 	if (options->weight > MAX_WEIGHT)
@@ -64,6 +66,8 @@ int settings_read(struct settings *settings, const rail_attach_options *options)
 		return refuse("RAIL_WEIGHT", "a whole number from 1 to 10000");
 	if (!read_number("RAIL_TIMEOUT", 0.001, LONGEST_TIMEOUT_S, &timeout_s))
 		return refuse("RAIL_TIMEOUT", "a number of seconds, such as 30 or 0.5");
+	if (!read_number("RAIL_SLICE_MIB", 0.25, MIB, &slice_mib))
+		return refuse("RAIL_SLICE_MIB", "a number from 0.25 to 1048576");
 	if (read_switch("RAIL_EXACT", "0", "1", &settings->exact) < 0 ||
 	    read_switch("RAIL_PROGRESS", "auto", "daemon", &daemon_only) < 0)
 		return RAIL_ERR_ARGUMENT;
@@ -74,5 +78,6 @@ int settings_read(struct settings *settings, const rail_attach_options *options)
 	settings->weight = options->weight ? options->weight : (uint32_t)weight;
 	settings->claims = !daemon_only;
 	settings->timeout_ns = (uint64_t)(timeout_s * NS_PER_S);
+	settings->slice_bytes = (uint64_t)(slice_mib * MIB);
 	return 0;
 }

@@ -9,6 +9,7 @@ struct settings {
 	uint32_t weight;
 	bool is_unnamed, claims, exact;
 	uint64_t timeout_ns;
+	uint64_t slice_bytes;
 };
 
 int settings_read(struct settings *settings, const rail_attach_options *options);

@@ -29,6 +29,7 @@ void wait_arm(struct rail_comm *comm, enum sleeper whom)
 void wait_enter(struct rail_comm *comm)
 {
 	comm->pollers++;
+	wait_note_core(comm);
 	disarm(comm);
 	atomic_store_explicit(&comm->member.area->claiming, comm->client->claims,
 			      memory_order_relaxed);
@@ -59,14 +60,41 @@ void wait_leave(struct rail_comm *comm)
 	wait_hand_over(comm);
 }
 
+void wait_doze(struct rail_comm *comm)
+{
+	comm->sleepers++;
+	if (!--comm->pollers)
+		wait_arm(comm, SLEEPER_WAITER);
+}
+
+void wait_rouse(struct rail_comm *comm)
+{
+	comm->sleepers--;
+	wait_enter(comm);
+}
+
+/* A rank that claims nothing waits for the daemon. */
+static enum proximity awaited_by(const struct rail_comm *comm)
+{
+	return comm->client->claims ? member_awaited_for_all(&comm->member) : AWAITED_UNKNOWN;
+}
+
 void wait_briefly(struct rail_comm *comm, const _Atomic bool *done)
 {
-	/* Whoever is awaited may need this very core. */
-	int polls = comm->shares_core ? 1 : BRIEF_POLLS;
+	for (int polls = BRIEF_POLLS; polls && !atomic_load_explicit(done, memory_order_relaxed);
+	     polls--) {
+		if (member_progress(&comm->member, comm->client->claims))
+			continue;
+		if (wait_needs_core(comm, awaited_by(comm)))
+			return;
+		cpu_relax();
+	}
+}
 
-	while (polls-- && !atomic_load_explicit(done, memory_order_relaxed))
-		if (!member_progress(&comm->member, comm->client->claims))
-			cpu_relax();
+bool wait_yield(void)
+{
+	spin_reset(&spin);
+	return spin_wait_for(&spin, clock_now_ns(), AWAITED_HERE);
 }
 
 void wait_watch_daemon(struct rail_comm *comm, uint64_t now_ns)
@@ -137,11 +165,19 @@ static bool poll_all(struct attendance *attendance, uint64_t now_ns)
 	uint64_t unused = NEVER;
 	bool moved = false;
 
+	attendance->awaited = attendance->count ? AWAITED_ELSEWHERE : AWAITED_UNKNOWN;
 	for (uint32_t i = attendance->count; i--;) {
 		struct rail_comm *comm = attendance->comms[i];
 
 		comm_lock(comm);
 		moved |= poll_comm(comm, now_ns, &unused);
+		if (!moved) {
+			enum proximity awaited;
+
+			wait_note_core(comm);
+			awaited = awaited_by(comm);
+			attendance->awaited = MAX(attendance->awaited, awaited);
+		}
 		if (comm->closed) {
 			wait_leave(comm);
 			attendance->comms[i] = attendance->comms[--attendance->count];
@@ -167,9 +203,7 @@ static bool sleep_once(struct attendance *attendance, bool (*done)(void *), void
 		struct rail_comm *comm = attendance->comms[i];
 
 		comm_lock(comm);
-		comm->sleepers++;
-		if (!--comm->pollers)
-			wait_arm(comm, SLEEPER_WAITER);
+		wait_doze(comm);
 		moved |= poll_comm(comm, now_ns, &deadline_ns);
 		comm_unlock(comm);
 	}
@@ -178,8 +212,7 @@ static bool sleep_once(struct attendance *attendance, bool (*done)(void *), void
 	atomic_fetch_sub(&client->waiters_asleep, 1);
 	for (uint32_t i = 0; i < attendance->count; i++) {
 		comm_lock(attendance->comms[i]);
-		attendance->comms[i]->sleepers--;
-		wait_enter(attendance->comms[i]);
+		wait_rouse(attendance->comms[i]);
 		comm_unlock(attendance->comms[i]);
 	}
 	return moved || atomic_load(&client->page->bell) != seen;
@@ -196,7 +229,7 @@ bool attendance_wait(struct attendance *attendance, bool (*done)(void *), void *
 		if (now_ns >= deadline_ns)
 			return done(context);
 		/* A sleep that only ran out is no reason to start spinning again. */
-		if (!moved && !done(context) && !spin_wait(&spin, now_ns))
+		if (!moved && !done(context) && !spin_wait_for(&spin, now_ns, attendance->awaited))
 			moved = attendance->count
 					? sleep_once(attendance, done, context, now_ns, deadline_ns)
 					: usleep(PARTIAL_SLEEP_NS / NS_PER_US) < 0;

@@ -53,8 +53,15 @@ _railctl() {
 	help=$("$1" "${COMP_WORDS[1]}" --help 2>/dev/null)
 	_railyard_flags "$word" "$previous" "$help" && return
 	case ${COMP_WORDS[1]} in
-	bench) _railyard_offer "$word" "$(sed -n '/^OP:/,/^$/{s/^OP://;p}' <<<"$help")" ;;
+	bench | plan) _railyard_offer "$word" "$(sed -n '/^OP:/,/^$/{s/^OP://;p}' <<<"$help")" ;;
 	doctor) mapfile -t COMPREPLY < <(compgen -A hostname -- "$word") ;;
+	replay)
+		mapfile -t COMPREPLY < <(
+			compgen -d -S / -- "$word" || true
+			compgen -f -- "$word" | sed -nE 's/\.0\.et(\.gz)?$//p'
+		)
+		[[ ${COMPREPLY[*]} != */ ]] || compopt -o nospace 2>/dev/null
+		;;
 	keygen) compopt -o default 2>/dev/null ;;
 	esac
 	return 0

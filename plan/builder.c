@@ -44,7 +44,10 @@ static struct step *add_step(struct builder *b, enum phase phase, enum step_kind
 		return &discarded;
 	list->items = items;
 	items[list->count] =
-		(struct step){ .kind = kind, .operands = b->plan->operands.count, .bytes = bytes };
+		(struct step){ .kind = kind,
+			       .operands = b->plan->operands.count,
+			       .width = b->slice_width ? b->slice_width : (uint32_t)b->plan->window,
+			       .bytes = bytes };
 	return &items[list->count++];
 }
 
@@ -66,7 +69,7 @@ static void add_source(struct builder *b, struct step *step, struct operand sour
 	b->plan->widest_fold = MAX(b->plan->widest_fold, step->sources);
 }
 
-static void add_target(struct builder *b, struct step *step, struct ref target)
+void builder_add_target(struct builder *b, struct step *step, struct ref target)
 {
 	note_extent(b->plan, target, step->bytes);
 	append_operand(b, &b->plan->operands, (struct operand){ .data = target });
@@ -97,12 +100,63 @@ static struct ref output_of(struct builder *b, uint32_t member, struct destinati
 			     (uint16_t)member };
 }
 
-struct ref builder_scratch(struct builder *b, uint64_t bytes)
+static struct ref take_scratch(struct builder *b, uint64_t bytes)
 {
 	struct ref ref = { b->plan->scratch_bytes, PLACE_SCRATCH, 0 };
 
 	b->plan->scratch_bytes += round_up(MIN(bytes, b->plan->window), CACHE_LINE);
 	return ref;
+}
+
+struct ref builder_scratch(struct builder *b, uint64_t bytes)
+{
+	b->plan->computes_in_scratch = true;
+	return take_scratch(b, bytes);
+}
+
+/* Its homes are those from `first_home` on. It takes the place of `over` if that is scratch. */
+static struct ref add_bounce(struct builder *b, uint32_t first_home, uint64_t bytes,
+			     struct ref over)
+{
+	struct plan *plan = b->plan;
+	struct plan_bounce *bounces = grow(b, plan->bounces, plan->bounce_count,
+					   &plan->bounce_capacity, sizeof(*bounces));
+
+	if (!bounces)
+		return (struct ref){ 0 };
+	plan->bounces = bounces;
+	if (over.place == PLACE_BOUNCE)
+		over = plan_bounce_scratch(plan, over);
+	else if (over.place != PLACE_SCRATCH)
+		over = take_scratch(b, bytes);
+	bounces[plan->bounce_count] =
+		(struct plan_bounce){ over.offset, first_home, plan->homes.count - first_home };
+	return (struct ref){ plan->bounce_count++, PLACE_BOUNCE, 0 };
+}
+
+static struct ref bounce_for_outputs(struct builder *b, uint64_t bytes, struct destination to)
+{
+	uint32_t first_home = b->plan->homes.count;
+
+	for_each_bit(member, to.members)
+		append_operand(b, &b->plan->homes,
+			       (struct operand){ .data = output_of(b, member, to) });
+	return add_bounce(b, first_home, bytes, to.over);
+}
+
+static struct ref bounce_input(struct builder *b, struct ref input, uint64_t bytes)
+{
+	struct bounced *last = &b->bounced[input.member];
+	struct ref bounce = { last->bounce, PLACE_BOUNCE, 0 };
+	uint32_t first_home = b->plan->homes.count;
+
+	if (last->offset == input.offset && last->bytes == bytes)
+		return bounce;
+	append_operand(b, &b->plan->homes, (struct operand){ .data = input });
+	bounce = add_bounce(b, first_home, bytes, (struct ref){ 0 });
+	builder_copy(b, PHASE_GATHER, input, bounce, bytes);
+	*last = (struct bounced){ input.offset, bytes, (uint32_t)bounce.offset };
+	return bounce;
 }
 
 struct step *builder_copy(struct builder *b, enum phase phase, struct ref from, struct ref to,
@@ -113,7 +167,7 @@ struct step *builder_copy(struct builder *b, enum phase phase, struct ref from, 
 	step->owner = (uint8_t)(phase == PHASE_LOAD ? from.member : to.member);
 	step->last_use = to.place == PLACE_OUTPUT;
 	add_source(b, step, (struct operand){ .data = from });
-	add_target(b, step, to);
+	builder_add_target(b, step, to);
 	return step;
 }
 
@@ -126,6 +180,13 @@ struct ref builder_input(struct builder *b, uint32_t member, uint64_t offset, ui
 	copy = builder_scratch(b, bytes);
 	builder_copy(b, PHASE_LOAD, input, copy, bytes);
 	return copy;
+}
+
+void builder_copy_input(struct builder *b, uint32_t member, uint64_t offset, struct ref to,
+			uint64_t bytes)
+{
+	builder_copy(b, b->request->private_inputs & BIT(member) ? PHASE_LOAD : PHASE_GATHER,
+		     (struct ref){ offset, PLACE_INPUT, (uint16_t)member }, to, bytes);
 }
 
 static enum phase delivery_phase(const struct builder *b)
@@ -160,10 +221,26 @@ void builder_deliver(struct builder *b, struct ref value, uint64_t bytes, struct
 		step->last_use = true;
 		add_source(b, step, (struct operand){ .data = value });
 		for_each_bit(member, shared)
-			add_target(b, step, output_of(b, member, to));
+			builder_add_target(b, step, output_of(b, member, to));
 	}
 	for_each_bit(member, to.members & ~shared)
 		builder_copy(b, PHASE_STORE, value, output_of(b, member, to), bytes);
+}
+
+struct ref builder_deliver_input(struct builder *b, uint32_t member, uint64_t offset,
+				 uint64_t bytes, struct destination to, bool is_wanted)
+{
+	struct ref value = { offset, PLACE_INPUT, (uint16_t)member };
+
+	/* From one private buffer to the other is one copy, and none in place. */
+	if (bytes && to.members & b->request->private_outputs & BIT(member)) {
+		builder_copy(b, PHASE_STORE, value, output_of(b, member, to), bytes);
+		to.members &= ~BIT(member);
+	}
+	if (to.members || is_wanted)
+		value = builder_input(b, member, offset, bytes);
+	builder_deliver(b, value, bytes, to);
+	return value;
 }
 
 void builder_push(struct builder *b, struct operand source)
@@ -171,12 +248,20 @@ void builder_push(struct builder *b, struct operand source)
 	append_operand(b, &b->plan->pending, source);
 }
 
-struct operand builder_raw(struct builder *b, uint32_t member, uint64_t offset, uint64_t bytes)
+struct operand builder_own_raw(const struct builder *b, uint32_t member, uint64_t offset)
 {
-	struct operand raw = { .data = builder_input(b, member, offset, bytes), .weight = 1 };
+	struct operand raw = { .data = { offset, PLACE_INPUT, (uint16_t)member }, .weight = 1 };
 
 	if (b->request->signature.op == REDUCE_PREMUL_SUM)
 		raw.factor = (struct ref){ 0, PLACE_SCALAR, (uint16_t)member };
+	return raw;
+}
+
+struct operand builder_raw(struct builder *b, uint32_t member, uint64_t offset, uint64_t bytes)
+{
+	struct operand raw = builder_own_raw(b, member, offset);
+
+	raw.data = builder_input(b, member, offset, bytes);
 	return raw;
 }
 
@@ -186,12 +271,23 @@ void builder_push_members(struct builder *b, uint64_t offset, uint64_t bytes)
 		builder_push(b, builder_raw(b, member, offset, bytes));
 }
 
-static struct step *add_fold(struct builder *b, enum phase phase, uint64_t bytes)
+/* The sources stay pending. */
+static struct step *add_with_sources(struct builder *b, enum phase phase, enum step_kind kind,
+				     uint64_t bytes)
 {
-	struct step *step = add_step(b, phase, STEP_REDUCE, bytes);
+	struct step *step = add_step(b, phase, kind, bytes);
 
 	for (uint32_t i = 0; i < b->plan->pending.count; i++)
 		add_source(b, step, b->plan->pending.items[i]);
+	return step;
+}
+
+struct step *builder_take_pending(struct builder *b, enum phase phase, enum step_kind kind,
+				  uint64_t bytes)
+{
+	struct step *step = add_with_sources(b, phase, kind, bytes);
+
+	b->plan->pending.count = 0;
 	return step;
 }
 
@@ -199,14 +295,15 @@ static struct ref fold(struct builder *b, enum phase phase, uint64_t bytes, stru
 		       bool last_use)
 {
 	uint64_t shared = shared_members(b, to);
-	struct step *step = add_fold(b, phase, bytes);
-	struct ref result = landing_place(b, bytes, to);
+	struct step *step = builder_take_pending(b, phase, STEP_REDUCE, bytes);
+	bool is_bounced = b->request->on_device && shared && !last_use;
+	struct ref result =
+		is_bounced ? bounce_for_outputs(b, bytes, to) : landing_place(b, bytes, to);
 
-	b->plan->pending.count = 0;
 	step->last_use = last_use && shared == to.members;
-	add_target(b, step, result);
-	for_each_bit(member, shared & (shared - 1))
-		add_target(b, step, output_of(b, member, to));
+	builder_add_target(b, step, result);
+	for_each_bit(member, is_bounced ? shared : shared & (shared - 1))
+		builder_add_target(b, step, output_of(b, member, to));
 	to.members &= ~shared;
 	builder_deliver(b, result, bytes, to);
 	return result;
@@ -227,13 +324,24 @@ void builder_fold_last(struct builder *b, uint64_t bytes, struct destination to)
 		return;
 	}
 	for_each_bit(member, to.members) {
-		struct step *step = add_fold(b, PHASE_STORE, bytes);
+		struct step *step = add_with_sources(b, PHASE_STORE, STEP_REDUCE, bytes);
 
 		step->owner = (uint8_t)member;
 		step->last_use = true;
-		add_target(b, step, output_of(b, member, to));
+		builder_add_target(b, step, output_of(b, member, to));
 	}
 	b->plan->pending.count = 0;
+}
+
+void builder_fold_by_owner(struct builder *b, uint64_t bytes, struct destination to)
+{
+	struct step *step = add_with_sources(b, PHASE_GATHER, STEP_REDUCE, bytes);
+
+	b->plan->pending.count = 0;
+	b->plan->owners[PHASE_GATHER] |= to.members;
+	step->owner = (uint8_t)__builtin_ctzll(to.members);
+	builder_add_target(b, step, output_of(b, step->owner, to));
+	builder_add_target(b, step, to.over);
 }
 
 struct ref builder_site_partial(struct builder *b, uint64_t offset, uint64_t bytes)
@@ -256,10 +364,19 @@ static struct step *add_transfer(struct builder *b, enum step_kind kind, struct 
 	return step;
 }
 
+struct ref builder_sendable(struct builder *b, struct ref value, uint64_t bytes)
+{
+	if (b->request->on_device && value.place == PLACE_INPUT && bytes)
+		return bounce_input(b, value, bytes);
+	return value;
+}
+
 struct step *builder_send(struct builder *b, struct route route, struct ref value, uint64_t bytes)
 {
-	struct step *step = add_transfer(b, STEP_SEND, route, bytes);
+	struct step *step;
 
+	value = builder_sendable(b, value, bytes);
+	step = add_transfer(b, STEP_SEND, route, bytes);
 	add_source(b, step, (struct operand){ .data = value });
 	return step;
 }
@@ -279,25 +396,89 @@ struct step *builder_receive_at(struct builder *b, struct route route, struct re
 					      plan->steps[PHASE_NETWORK].count };
 	}
 	step = add_transfer(b, STEP_RECV, route, bytes);
-	add_target(b, step, at);
+	builder_add_target(b, step, at);
 	return step;
+}
+
+struct ref builder_landing(struct builder *b, uint64_t bytes, struct destination to,
+			   uint64_t spared)
+{
+	struct destination first = { to.members & ~spared, to.block, to.offset, to.over };
+	uint64_t shared = shared_members(b, first);
+	bool is_bounced = b->request->on_device && shared && bytes;
+	struct ref at =
+		is_bounced ? bounce_for_outputs(b, bytes, first) : landing_place(b, bytes, first);
+
+	note_extent(b->plan, at, bytes);
+	if (!is_bounced)
+		to.members &= ~(shared & -shared);
+	builder_deliver(b, at, bytes, to);
+	return at;
 }
 
 struct ref builder_receive(struct builder *b, struct route route, uint64_t bytes,
 			   struct destination to)
 {
-	uint64_t shared = shared_members(b, to);
-	struct ref at = landing_place(b, bytes, to);
+	struct ref at = builder_landing(b, bytes, to, 0);
 
 	builder_receive_at(b, route, at, bytes);
-	to.members &= ~(shared & -shared);
-	builder_deliver(b, at, bytes, to);
 	return at;
 }
 
-void builder_wait(struct builder *b, enum step_kind kind)
+struct ref builder_receive_operand(struct builder *b, struct route route, uint64_t offset,
+				   uint64_t bytes)
 {
-	add_step(b, PHASE_NETWORK, kind, 0);
+	bool is_spare = b->request->has_spare_output && !b->request->on_device;
+
+	return builder_receive(
+		b, route, bytes,
+		(struct destination){ .members = is_spare ? BIT(0) : 0, .offset = offset });
+}
+
+struct step *builder_wait(struct builder *b, enum step_kind kind)
+{
+	return add_step(b, PHASE_NETWORK, kind, 0);
+}
+
+void builder_keep_pending(struct builder *b, uint64_t bytes)
+{
+	struct plan *plan = b->plan;
+
+	for (uint32_t i = 0; i < plan->pending.count; i++) {
+		note_extent(plan, plan->pending.items[i].data, bytes);
+		append_operand(b, &plan->operands, plan->pending.items[i]);
+	}
+	plan->pending.count = 0;
+}
+
+struct ref builder_slice(struct builder *b, struct ref ref, uint64_t offset)
+{
+	struct plan *plan = b->plan;
+	uint32_t first_home = plan->homes.count;
+	struct plan_bounce whole;
+
+	if (ref.place != PLACE_BOUNCE)
+		return ref_at(ref, offset);
+	whole = plan->bounces[ref.offset];
+	for (uint32_t i = 0; i < whole.home_count; i++) {
+		struct ref home = plan->homes.items[whole.first_home + i].data;
+
+		append_operand(b, &plan->homes, (struct operand){ .data = ref_at(home, offset) });
+	}
+	return add_bounce(b, first_home, 0, ref_at(plan_bounce_scratch(plan, ref), offset));
+}
+
+void builder_fold_at(struct builder *b, uint64_t bytes, struct ref at)
+{
+	struct plan *plan = b->plan;
+	struct step *step = builder_take_pending(b, PHASE_NETWORK, STEP_REDUCE, bytes);
+
+	builder_add_target(b, step, at);
+	/* As in any fold, a bounce's homes are targets too: one of them may stand in for it. */
+	for (uint32_t i = 0; at.place == PLACE_BOUNCE && i < plan->bounces[at.offset].home_count;
+	     i++)
+		builder_add_target(b, step,
+				   plan->homes.items[plan->bounces[at.offset].first_home + i].data);
 }
 
 void builder_begin(struct builder *b, uint64_t window)
@@ -309,7 +490,12 @@ void builder_begin(struct builder *b, uint64_t window)
 	for_each_bit(member, plan->members)
 		plan->input_extent[member] = plan->output_extent[member] = 0;
 	plan->operands.count = plan->pending.count = plan->receive_count = plan->widest_fold = 0;
-	plan->scratch_bytes = plan->loaders = plan->storers = plan->members = 0;
+	plan->scratch_bytes = plan->mirror = plan->members = 0;
+	memset(plan->owners, 0, sizeof(plan->owners));
+	plan->homes.count = plan->bounce_count = 0;
+	plan->computes_in_scratch = plan->is_packed = false;
+	plan->forest_key = 0;
+	plan->on_device = b->request->on_device;
 	plan->signature = b->request->signature;
 	plan->window = window;
 }
@@ -321,6 +507,15 @@ static int compare_receives(const void *left, const void *right)
 	if (a->peer != b->peer)
 		return a->peer < b->peer ? -1 : 1;
 	return (a->tag > b->tag) - (a->tag < b->tag);
+}
+
+void builder_index_receives(struct builder *b)
+{
+	struct plan *plan = b->plan;
+
+	if (plan->receive_count > 1)
+		qsort(plan->receives, plan->receive_count, sizeof(*plan->receives),
+		      compare_receives);
 }
 
 int builder_finish(struct builder *b)
@@ -335,19 +530,19 @@ int builder_finish(struct builder *b)
 			const struct step *step = &plan->steps[phase].items[i];
 
 			longest = MAX(longest, step->bytes);
-			plan->loaders |= phase == PHASE_LOAD ? BIT(step->owner) : 0;
-			plan->storers |= phase == PHASE_STORE ? BIT(step->owner) : 0;
+			if (phase == PHASE_LOAD || phase == PHASE_STORE)
+				plan->owners[phase] |= BIT(step->owner);
 		}
 	}
 	if (longest / plan->window >= UINT32_MAX / 2)
-		return -EINVAL;
+		return FAULT_LIMIT;
 	plan->rounds = (uint32_t)div_round_up(longest, plan->window);
 	for_each_bit(member, plan->members)
 		output_bytes += plan->output_extent[member];
 	plan->streaming = output_bytes > STREAMING_BYTES;
-	if (plan->receive_count > 1)
-		qsort(plan->receives, plan->receive_count, sizeof(*plan->receives),
-		      compare_receives);
+	plan->strand_count = 1;
+	plan->strand_start[1] = plan->steps[PHASE_NETWORK].count;
+	builder_index_receives(b);
 	return 0;
 }
 
@@ -368,6 +563,8 @@ void plan_clear(struct plan *plan)
 		free(plan->steps[phase].items);
 	free(plan->operands.items);
 	free(plan->pending.items);
+	free(plan->homes.items);
+	free(plan->bounces);
 	free(plan->receives);
 	*plan = (struct plan){ 0 };
 }

@@ -93,6 +93,22 @@ void plan_allreduce_by_doubling(struct builder *b)
 	reduce_everywhere(b, b->block_bytes, (struct destination){ .members = b->everyone });
 }
 
+/* The fold comes after the network, so that ranks with private outputs do it for their copy. */
+void plan_allreduce_by_swap(struct builder *b)
+{
+	struct route partner = { .peer = b->site ^ 1 };
+	struct operand parts[2];
+
+	for (uint32_t site = 0; site < 2; site++)
+		parts[site] = (struct operand){ .weight = topology_site_size(b->topology, site) };
+	parts[b->site].data = builder_site_partial(b, 0, b->block_bytes);
+	builder_send(b, partner, parts[b->site].data, b->block_bytes);
+	parts[partner.peer].data = builder_receive_operand(b, partner, 0, b->block_bytes);
+	builder_push(b, parts[0]);
+	builder_push(b, parts[1]);
+	builder_fold_last(b, b->block_bytes, (struct destination){ .members = b->everyone });
+}
+
 void plan_reduce_scatter_by_doubling(struct builder *b)
 {
 	struct ref all = reduce_everywhere(b, b->topology->ranks * b->block_bytes, NOWHERE);
@@ -110,6 +126,13 @@ static uint64_t bytes_of_sites(const struct builder *b, uint32_t count)
 	uint32_t ranks = end <= b->sites ? start[end] : b->topology->ranks + start[end - b->sites];
 
 	return (ranks - start[b->site]) * b->block_bytes;
+}
+
+static uint32_t rank_from_here(const struct builder *b, uint32_t index)
+{
+	const struct topology *topology = b->topology;
+
+	return topology->by_site[(topology->site_start[b->site] + index) % topology->ranks];
 }
 
 void plan_allgather_by_doubling(struct builder *b)
@@ -132,11 +155,13 @@ void plan_allgather_by_doubling(struct builder *b)
 			ref_at(pack, held), bytes_of_sites(b, have + more) - held);
 		builder_wait(b, STEP_WAIT);
 	}
-	for (uint32_t i = 0; i < topology->ranks; i++) {
-		uint32_t rank =
-			topology->by_site[(topology->site_start[b->site] + i) % topology->ranks];
+	for (uint32_t i = 0, run; i < topology->ranks; i += run) {
+		uint32_t rank = rank_from_here(b, i);
 
-		builder_deliver(b, ref_at(pack, i * block), block,
+		for (run = 1;
+		     i + run < topology->ranks && rank_from_here(b, i + run) == rank + run;)
+			run++;
+		builder_deliver(b, ref_at(pack, i * block), run * block,
 				(struct destination){ .members = b->everyone, .block = rank });
 	}
 }

@@ -30,15 +30,24 @@ void plan_allgather_directly(struct builder *b)
 {
 	struct ref values[SITE_MAX_RANKS];
 	uint64_t lengths[SITE_MAX_RANKS];
+	uint64_t copiers = b->request->private_outputs;
 	uint32_t members = b->members;
 
+	/* A member copies its own block first, before a reader takes those lines to another core.
+	 */
 	for (uint32_t member = 0; member < members; member++) {
-		uint32_t rank = builder_rank(b, member);
+		struct destination own = { .members = BIT(member) & copiers,
+					   .block = builder_rank(b, member) };
 
-		lengths[member] = agreed_block(b, rank);
-		values[member] = builder_input(b, member, 0, lengths[member]);
-		builder_deliver(b, values[member], lengths[member],
-				(struct destination){ .members = b->everyone, .block = rank });
+		lengths[member] = agreed_block(b, own.block);
+		builder_deliver_input(b, member, 0, lengths[member], own, false);
+	}
+	for (uint32_t member = 0; member < members; member++) {
+		struct destination rest = { .members = b->everyone & ~(BIT(member) & copiers),
+					    .block = builder_rank(b, member) };
+
+		values[member] =
+			builder_deliver_input(b, member, 0, lengths[member], rest, b->sites > 1);
 	}
 	for (uint32_t distance = 1; distance < b->sites; distance++) {
 		uint32_t to = builder_site_after(b, distance);
@@ -69,7 +78,6 @@ static void move_block(struct builder *b, uint32_t from, uint32_t from_block, ui
 					   .block = to_block };
 	struct route route = { 0, sender * SITE_MAX_RANKS + receiver, from, to };
 	struct block_row row;
-	struct ref value;
 
 	if (!builder_member_bit(b, from)) {
 		route.peer = topology->site_of[from];
@@ -78,15 +86,16 @@ static void move_block(struct builder *b, uint32_t from, uint32_t from_block, ui
 		return;
 	}
 	row = builder_row(b, sender, from_block);
-	value = builder_input(b, sender, row.send_offset, row.send_count);
 	if (destination.members) {
 		compare_counts(b, (struct count_conflict){
 					  from, from, to, row.send_count,
 					  builder_row(b, receiver, to_block).recv_count });
-		builder_deliver(b, value, row.send_count, destination);
+		builder_deliver_input(b, sender, row.send_offset, row.send_count, destination,
+				      false);
 	} else {
 		route.peer = topology->site_of[to];
-		builder_send(b, route, value, row.send_count);
+		builder_send(b, route, builder_input(b, sender, row.send_offset, row.send_count),
+			     row.send_count);
 	}
 }
 
@@ -110,6 +119,43 @@ void plan_alltoall(struct builder *b)
 	for (uint32_t distance = 1; distance < b->sites; distance++) {
 		move_all_between(b, b->site, builder_site_after(b, distance));
 		move_all_between(b, builder_site_before(b, distance), b->site);
+	}
+}
+
+/* A bundle has its blocks by sender, and then by receiver. */
+static void send_bundle(struct builder *b, uint32_t site)
+{
+	uint64_t block = b->block_bytes, receivers = topology_site_size(b->topology, site);
+	uint64_t bytes = b->members * receivers * block;
+	struct ref bundle = builder_scratch(b, bytes);
+
+	for (uint32_t i = 0; i < b->members; i++)
+		for (uint32_t j = 0; j < receivers; j++)
+			builder_copy_input(b, i, topology_rank(b->topology, site, j) * block,
+					   ref_at(bundle, (i * receivers + j) * block), block);
+	builder_send(b, (struct route){ .peer = site }, bundle, bytes);
+}
+
+static void receive_bundle(struct builder *b, uint32_t site)
+{
+	uint64_t block = b->block_bytes, senders = topology_site_size(b->topology, site);
+	struct ref bundle = builder_receive(b, (struct route){ .peer = site },
+					    senders * b->members * block, NOWHERE);
+
+	for (uint32_t i = 0; i < senders; i++)
+		for (uint32_t j = 0; j < b->members; j++)
+			builder_deliver(b, ref_at(bundle, (i * b->members + j) * block), block,
+					(struct destination){
+						.members = BIT(j),
+						.block = topology_rank(b->topology, site, i) });
+}
+
+void plan_alltoall_by_bundles(struct builder *b)
+{
+	move_all_between(b, b->site, b->site);
+	for (uint32_t distance = 1; distance < b->sites; distance++) {
+		send_bundle(b, builder_site_after(b, distance));
+		receive_bundle(b, builder_site_before(b, distance));
 	}
 }
 

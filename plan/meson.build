@@ -1,15 +1,30 @@
+subdir('packing')
+
 plan_library = static_library(
   'plan',
   'builder.c',
   'doubling.c',
   'exchange.c',
+  'graph/graph.c',
+  'graph/match.c',
+  'graph/order.c',
+  'graph/print.c',
+  'packed/choice.c',
+  'packed/frame.c',
+  'packed/gpus.c',
+  'packed/shape.c',
+  'packed/slices.c',
+  'packed/strands.c',
   'pair_order.c',
   'plan.c',
   'shards.c',
   'signature.c',
+  'staged.c',
+  'tiers.c',
   'topology.c',
   'trees.c',
   'tuning.c',
+  packing_sources,
   dependencies: base,
 )
 plan = declare_dependency(link_with: plan_library, dependencies: base)

@@ -73,14 +73,17 @@ static void collect(struct builder *b, struct shard shard, bool exact)
 					: receive_raw(b, rank, shard));
 	for (uint32_t site = 0; !exact && site < b->sites; site++) {
 		struct route route = { .peer = site, .tag = operand_tag(shard, 0, false) };
+		struct operand partial = { .weight = topology_site_size(topology, site) };
 
-		if (site == b->site)
+		if (site == b->site) {
 			builder_push_members(b, shard.offset, shard.bytes);
-		else
-			builder_push(
-				b, (struct operand){
-					   .data = builder_receive(b, route, shard.bytes, NOWHERE),
-					   .weight = topology_site_size(topology, site) });
+			continue;
+		}
+		partial.data =
+			site == builder_site_after(b, 1)
+				? builder_receive_operand(b, route, shard.offset, shard.bytes)
+				: builder_receive(b, route, shard.bytes, NOWHERE);
+		builder_push(b, partial);
 	}
 }
 

@@ -26,29 +26,30 @@ const char *operation_name(enum operation_kind kind)
 int signature_check(const struct signature *signature, uint32_t ranks, struct fault *fault)
 {
 	const char *name = operation_name(signature->kind);
-	struct block_counts blocks = operation_blocks(signature->kind, ranks, true);
-	uint64_t widest = MAX(MAX(blocks.input, blocks.output), 1);
 
-	if (signature->kind >= OP_KINDS)
+	switch (signature_flaw(signature, ranks)) {
+	case FLAW_KIND:
 		return fault_set(fault, -EINVAL, "operation kind %u is unknown", signature->kind);
-	if (signature->type >= ELEMENT_TYPES)
+	case FLAW_TYPE:
 		return fault_set(fault, -EINVAL, "%s: the type is not a rail_type", name);
-	if (signature->op >= REDUCTIONS)
+	case FLAW_REDUCTION:
 		return fault_set(fault, -EINVAL, "%s: the reduction is not a rail_op", name);
-	if (!reduction_applies(signature->op, signature->type))
+	case FLAW_BITWISE:
 		return fault_set(fault, -EINVAL,
 				 "%s: reduction %s is bitwise and needs an integer type, not %s",
 				 name, reduction_name(signature->op),
 				 element_name(signature->type));
-	if (signature->root >= ranks)
+	case FLAW_ROOT:
 		return fault_set(fault, -EINVAL, "%s: root %d is not a rank; use 0 to %u", name,
 				 (int32_t)signature->root, ranks - 1);
-	if (signature->count > MAX_BUFFER_BYTES ||
-	    signature->count * element_bytes(signature->type) * widest > MAX_BUFFER_BYTES)
+	case FLAW_COUNT:
 		return fault_set(fault, -EINVAL,
 				 "%s: count %" PRIu64
 				 " of %s overflows the limit of 1 TiB for a buffer",
 				 name, signature->count, element_name(signature->type));
+	case FLAW_NONE:
+		break;
+	}
 	return 0;
 }
 
@@ -82,6 +83,12 @@ void signature_append_difference(struct fault *fault, const struct signature *a,
 	else if (a->exact != b->exact)
 		append_names(fault, "exact mode", a->exact ? "on" : "off", rank_a,
 			     b->exact ? "on" : "off", rank_b);
-	else
+	else if (a->count != b->count)
 		append_numbers(fault, "count", a->count, rank_a, b->count, rank_b);
+	else
+		fault_append(
+			fault,
+			"rank %u runs it on its own stream or in slices, but rank %u does not; "
+			"give both the same kind of memory, flags and RAIL_PROGRESS",
+			a->is_meeting ? rank_a : rank_b, a->is_meeting ? rank_b : rank_a);
 }

@@ -30,7 +30,10 @@ enum operation_kind {
 struct signature {
 	uint64_t count;
 	uint32_t root;
-	uint8_t kind, type, op, exact;
+	uint8_t kind, type, op;
+	uint8_t exact : 4;
+	/* It only compares arguments; the ranks move the data by other means. */
+	uint8_t is_meeting : 4;
 };
 
 /* One row for each rank in the table of an all-gather-v or all-to-all-v, in elements. */
@@ -90,7 +93,39 @@ static inline struct block_counts operation_blocks(enum operation_kind kind, uin
 
 /* "all-reduce", "send", ...; "unknown" out of range. */
 const char *operation_name(enum operation_kind kind);
-/* Whether every field is in range. Zero, or -EINVAL with the cause in `fault`. */
+
+enum signature_flaw {
+	FLAW_NONE,
+	FLAW_KIND,
+	FLAW_TYPE,
+	FLAW_REDUCTION,
+	FLAW_BITWISE,
+	FLAW_ROOT,
+	FLAW_COUNT,
+};
+
+static inline enum signature_flaw signature_flaw(const struct signature *signature, uint32_t ranks)
+{
+	struct block_counts blocks = operation_blocks(signature->kind, ranks, true);
+	uint64_t widest = MAX(MAX(blocks.input, blocks.output), 1);
+
+	if (signature->kind >= OP_KINDS)
+		return FLAW_KIND;
+	if (signature->type >= ELEMENT_TYPES)
+		return FLAW_TYPE;
+	if (signature->op >= REDUCTIONS)
+		return FLAW_REDUCTION;
+	if (!reduction_applies(signature->op, signature->type))
+		return FLAW_BITWISE;
+	if (signature->root >= ranks)
+		return FLAW_ROOT;
+	if (signature->count > MAX_BUFFER_BYTES ||
+	    signature->count * element_bytes(signature->type) * widest > MAX_BUFFER_BYTES)
+		return FLAW_COUNT;
+	return FLAW_NONE;
+}
+
+/* Zero if every field is in range, or -EINVAL with the cause in `fault`. */
 int signature_check(const struct signature *signature, uint32_t ranks, struct fault *fault);
 /* Appends, for two that differ: "count is 4 on rank 0 but 5 on rank 3". */
 void signature_append_difference(struct fault *fault, const struct signature *a, uint32_t rank_a,

@@ -95,9 +95,8 @@ void plan_broadcast_by_tree(struct builder *b, enum tree_shape shape)
 					b->block_bytes, everyone);
 		builder_wait(b, STEP_WAIT);
 	} else {
-		value = builder_input(b, b->topology->local_of[b->request->signature.root], 0,
-				      b->block_bytes);
-		builder_deliver(b, value, b->block_bytes, everyone);
+		value = builder_deliver_input(b, b->topology->local_of[b->request->signature.root],
+					      0, b->block_bytes, everyone, b->sites > 1);
 	}
 	send_to_children(b, tree, position, value);
 }

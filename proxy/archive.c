@@ -1,7 +1,6 @@
 /* The file is the length of the JSON text, that text, and the bytes that it refers to by offset. */
 #include "proxy/archive.h"
 
-#include <jansson.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,6 +9,8 @@
 #include <sys/stat.h>
 #include <sys/uio.h>
 #include <unistd.h>
+
+#include "proxy/json.h"
 
 void archive_fail(struct archive archive, int code, const char *format, ...)
 {
@@ -54,7 +55,7 @@ struct archive archive_file_new(struct archive_file *file)
 int archive_file_write(struct archive_file *file)
 {
 	struct archive root = { file, file->root };
-	char *text = archive_failed(root) ? NULL : json_dumps(file->root, JSON_COMPACT);
+	char *text = archive_failed(root) ? NULL : json_to_text(file->root);
 	uint64_t length = text ? strlen(text) : 0;
 	struct iovec parts[] = { { &length, sizeof(length) },
 				 { text, length },
@@ -79,7 +80,7 @@ static void parse(struct archive_file *file, size_t size)
 	memcpy(&length, file->bytes, sizeof(length));
 	if (length > size - sizeof(length))
 		return;
-	file->root = json_loadb(file->bytes + sizeof(length), length, 0, NULL);
+	file->root = json_from_text(file->bytes + sizeof(length), length);
 	file->byte_count = size - sizeof(length) - length;
 	memmove(file->bytes, file->bytes + sizeof(length) + length, file->byte_count);
 }
@@ -172,39 +173,40 @@ struct archive archive_item(struct archive archive, const char *list, size_t ind
 }
 
 /* Little-endian. A 64-bit value with its top bit set is written as a negative number. */
-static int64_t widen(const void *value, size_t size, bool is_signed)
+static int64_t widen(const void *value, size_t size, enum integer_kind kind)
 {
 	unsigned spare_bits = 64 - 8 * (unsigned)size;
 	uint64_t wide = 0;
 
 	memcpy(&wide, value, size);
-	return is_signed ? (int64_t)(wide << spare_bits) >> spare_bits : (int64_t)wide;
+	return kind == INTEGER_SIGNED ? (int64_t)(wide << spare_bits) >> spare_bits : (int64_t)wide;
 }
 
 static void narrow(struct archive archive, const char *name, const json_t *number, void *value,
-		   size_t size, bool is_signed)
+		   size_t size, enum integer_kind kind)
 {
 	int64_t wide = json_integer_value(number);
 
-	if (json_is_integer(number) && widen(&wide, size, is_signed) == wide)
+	if (json_is_integer(number) && widen(&wide, size, kind) == wide &&
+	    (kind != INTEGER_BOOL || wide <= 1))
 		memcpy(value, &wide, size);
 	else
 		reject(archive, name);
 }
 
 void archive_integer(struct archive archive, const char *name, void *value, size_t size,
-		     bool is_signed)
+		     enum integer_kind kind)
 {
 	const json_t *number;
 
 	if (is_saving(archive))
-		put(archive, name, json_integer(widen(value, size, is_signed)));
+		put(archive, name, json_integer(widen(value, size, kind)));
 	else if ((number = find(archive, name, JSON_INTEGER)))
-		narrow(archive, name, number, value, size, is_signed);
+		narrow(archive, name, number, value, size, kind);
 }
 
 void archive_integers(struct archive archive, const char *name, void *values, size_t size,
-		      size_t count, bool is_signed)
+		      size_t count, enum integer_kind kind)
 {
 	json_t *array = is_saving(archive) ? put(archive, name, json_array())
 					   : find(archive, name, JSON_ARRAY);
@@ -215,11 +217,10 @@ void archive_integers(struct archive archive, const char *name, void *values, si
 		char *value = (char *)values + i * size;
 
 		if (!archive_is_loading(archive)) {
-			if (json_array_append_new(array,
-						  json_integer(widen(value, size, is_signed))))
+			if (json_array_append_new(array, json_integer(widen(value, size, kind))))
 				run_out(archive);
 		} else if (i < json_array_size(array)) {
-			narrow(archive, name, json_array_get(array, i), value, size, is_signed);
+			narrow(archive, name, json_array_get(array, i), value, size, kind);
 		}
 	}
 }

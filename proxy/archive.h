@@ -71,18 +71,27 @@ struct archive archive_item(struct archive archive, const char *list, size_t ind
 		     item.file = NULL)
 /* NOLINTEND(bugprone-macro-parentheses) */
 
+enum integer_kind {
+	INTEGER_UNSIGNED,
+	INTEGER_SIGNED,
+	INTEGER_BOOL,
+};
+
+#define INTEGER_KIND(value)                                              \
+	((__typeof__(value))2 == 1			? INTEGER_BOOL   \
+	 : (__typeof__(value))-1 < (__typeof__(value))1 ? INTEGER_SIGNED \
+							: INTEGER_UNSIGNED)
+
 /* An integer, enum or bool of any width. A value that does not fit when loading is an error. */
-#define archive_number(archive, name, pointer)                      \
-	archive_integer(archive, name, pointer, sizeof(*(pointer)), \
-			(__typeof__(*(pointer)))-1 < (__typeof__(*(pointer)))1)
+#define archive_number(archive, name, pointer) \
+	archive_integer(archive, name, pointer, sizeof(*(pointer)), INTEGER_KIND(*(pointer)))
 /* An array of them. */
-#define archive_numbers(archive, name, array, count)                    \
-	archive_integers(archive, name, array, sizeof(*(array)), count, \
-			 (__typeof__(*(array)))-1 < (__typeof__(*(array)))1)
+#define archive_numbers(archive, name, array, count) \
+	archive_integers(archive, name, array, sizeof(*(array)), count, INTEGER_KIND(*(array)))
 void archive_integer(struct archive archive, const char *name, void *value, size_t size,
-		     bool is_signed);
+		     enum integer_kind kind);
 void archive_integers(struct archive archive, const char *name, void *values, size_t size,
-		      size_t count, bool is_signed);
+		      size_t count, enum integer_kind kind);
 
 /* A terminated string of any bytes, in a buffer of `size`. */
 void archive_text(struct archive archive, const char *name, char *text, size_t size);

@@ -9,6 +9,8 @@
 #include "base/log.h"
 
 #define FIRST_CAPACITY 64
+#define NAP_US 1000
+#define MOST_NAPS 2000
 
 int event_queue_init(struct event_queue *queue)
 {
@@ -30,27 +32,42 @@ void event_queue_destroy(struct event_queue *queue)
 	free(queue->events);
 }
 
-static void grow(struct event_queue *queue)
+static bool grow(struct event_queue *queue)
 {
 	struct engine_event *events =
 		reallocarray(queue->events, 2 * queue->capacity, sizeof(*events));
 
-	/* A lost event would hang jobs in silence, and the control thread may be waiting for us. */
-	if (!events) {
-		log_error("out of memory with %zu events waiting for the control thread",
-			  queue->count);
-		abort();
-	}
+	if (!events)
+		return false;
 	memcpy(events + queue->capacity, events, queue->first * sizeof(*events));
 	queue->events = events;
 	queue->capacity *= 2;
+	return true;
+}
+
+/*
+ * Without memory, this waits for some or for the control thread to take an event. It cannot wait
+ * for ever, since that thread may be waiting for this one; and a lost event would hang jobs in
+ * silence, where the daemon's death is reported to them.
+ */
+static void make_room(struct event_queue *queue)
+{
+	for (int naps = 0; queue->count == queue->capacity && !grow(queue); naps++) {
+		if (naps == MOST_NAPS) {
+			log_error("out of memory with %zu events waiting for the control thread",
+				  queue->count);
+			abort();
+		}
+		pthread_mutex_unlock(&queue->lock);
+		usleep(NAP_US);
+		pthread_mutex_lock(&queue->lock);
+	}
 }
 
 void event_queue_push(struct event_queue *queue, const struct engine_event *event)
 {
 	pthread_mutex_lock(&queue->lock);
-	if (queue->count == queue->capacity)
-		grow(queue);
+	make_room(queue);
 	queue->events[(queue->first + queue->count) % queue->capacity] = *event;
 	if (!queue->count++)
 		eventfd_write(queue->fd, 1);

@@ -7,8 +7,13 @@ proxy_library = static_library(
   'proxy',
   'archive.c',
   'event_queue.c',
+  'gpu/cuda_device.c',
+  'gpu/gpu_set.c',
+  'json.c',
+  'priority.c',
   'proxy.c',
   'share.c',
+  'thread.c',
   'transport/poller.c',
   'transport/tcp.c',
   'transport/tcp_stream.c',
@@ -17,6 +22,6 @@ proxy_library = static_library(
   link_sources,
   ofi_sources,
   verbs_sources,
-  dependencies: [ipc, jansson, liburing, threads, ofi_headers, verbs_headers],
+  dependencies: [gpu, jansson, liburing, threads, ofi_headers, verbs_headers],
 )
-proxy = declare_dependency(link_with: proxy_library, dependencies: [ipc, jansson, liburing, threads])
+proxy = declare_dependency(link_with: proxy_library, dependencies: [gpu, jansson, liburing, threads])

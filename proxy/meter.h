@@ -35,4 +35,5 @@ struct share_terms {
 	uint32_t tenant_weight, job_weight;
 	const char *job;
 	struct meter *meter; /* the tenant's, or NULL; it outlives the sites that have it */
+	bool is_background;  /* the tenant gets little more than the others leave */
 };

@@ -1,12 +1,7 @@
-/*
- * A proxy thread and its mailbox. Between start and stop, only the thread touches the engine, the
- * poller and the transports: the control thread sends it calls, one at a time, and waits.
- */
+/* The control thread's side of a proxy thread: starting it, stopping it, and calls to it. */
 #include "proxy/proxy.h"
 
-#include <semaphore.h>
 #include <signal.h>
-#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,23 +9,8 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "base/list.h"
 #include "base/log.h"
-#include "base/spin.h"
-#include "proxy/event_queue.h"
-#include "proxy/transport/tcp.h"
-
-#define FENCE_NS (2 * NS_PER_S)
-#define FENCE_POLL_NS (100 * NS_PER_US)
-
-struct call {
-	int (*run)(struct proxy *proxy, const struct call *call);
-	struct engine_command command;
-	struct fabric_conn *conn;
-	uint64_t client;
-	int fd, write_fd;
-	int result;
-};
+#include "proxy/thread.h"
 
 struct doorbell {
 	struct poller_watch watch;
@@ -39,114 +19,6 @@ struct doorbell {
 	uint64_t client;
 	int fd;
 };
-
-struct proxy {
-	struct engine *engine;
-	struct poller *poller;
-	struct tcp *tcp;
-	struct fabric *fabrics[MAX_RAILS]; /* those that have started */
-	uint32_t fabric_count;
-	struct worker *worker; /* if there are any */
-	struct list doorbells;
-	bool stopping, is_parked;
-
-	pthread_t thread;
-	_Atomic(struct call *) mailbox;
-	sem_t answered;
-	int wake_fd;
-	struct poller_watch wake;
-	struct event_queue events;
-};
-
-static bool serve_mailbox(struct proxy *proxy)
-{
-	/* Pairs with the release in call_thread(). */
-	struct call *call = atomic_load_explicit(&proxy->mailbox, memory_order_acquire);
-
-	if (!call)
-		return false;
-	atomic_store_explicit(&proxy->mailbox, NULL, memory_order_relaxed);
-	call->result = call->run(proxy, call);
-	sem_post(&proxy->answered);
-	return true;
-}
-
-static int call_thread(struct proxy *proxy, struct call *call)
-{
-	atomic_store_explicit(&proxy->mailbox, call, memory_order_release);
-	eventfd_write(proxy->wake_fd, 1);
-	while (sem_wait(&proxy->answered) < 0)
-		continue;
-	return call->result;
-}
-
-static void rest(struct proxy *proxy, uint64_t now_ns)
-{
-	uint64_t deadline_ns = engine_rest(proxy->engine, now_ns);
-
-	for (uint32_t i = 0; i < proxy->fabric_count && deadline_ns > now_ns; i++) {
-		uint64_t due_ns = proxy->fabrics[i]->ops->rest(proxy->fabrics[i], now_ns);
-
-		deadline_ns = MIN(deadline_ns, due_ns);
-	}
-	if (deadline_ns > now_ns && tcp_rest(proxy->tcp))
-		poller_sleep(proxy->poller, now_ns, deadline_ns);
-}
-
-static bool poll_fabrics(struct proxy *proxy, uint64_t now_ns)
-{
-	bool moved = proxy->worker && worker_collect(proxy->worker);
-
-	for (uint32_t i = 0; i < proxy->fabric_count; i++)
-		moved |= proxy->fabrics[i]->ops->poll(proxy->fabrics[i], now_ns);
-	return moved;
-}
-
-static void stop_fabrics(struct proxy *proxy)
-{
-	worker_free(proxy->worker);
-	proxy->worker = NULL;
-	while (proxy->fabric_count) {
-		struct fabric *fabric = proxy->fabrics[--proxy->fabric_count];
-
-		fabric->ops->stop(fabric);
-	}
-}
-
-static void *run(void *argument)
-{
-	struct proxy *proxy = argument;
-	struct spin spin = { 0 };
-
-	while (!proxy->stopping) {
-		uint64_t now_ns = clock_now_ns();
-		bool moved;
-
-		/* The mailbox is read after the poller, which may have taken its wake-up. */
-		poller_poll(proxy->poller, now_ns);
-		moved = serve_mailbox(proxy);
-		if (proxy->is_parked) {
-			/* A handover's commands come close together. */
-			if (moved)
-				spin_reset(&spin);
-			else if (!spin_wait(&spin, now_ns))
-				poller_sleep(proxy->poller, now_ns, NEVER);
-			continue;
-		}
-		moved |= tcp_poll(proxy->tcp, now_ns);
-		moved |= poll_fabrics(proxy, now_ns);
-		now_ns = clock_now_ns();
-		if (engine_progress(proxy->engine, now_ns) || moved)
-			spin_reset(&spin);
-		else if (!spin_wait(&spin, now_ns))
-			rest(proxy, now_ns);
-	}
-	stop_fabrics(proxy);
-	/* Here, because what a thread has given io_uring ends with the thread. */
-	tcp_free(proxy->tcp);
-	proxy->tcp = NULL;
-	return NULL;
-}
 
 static void on_wake(UNUSED struct poller_watch *watch, UNUSED uint32_t events)
 {
@@ -159,6 +31,16 @@ static void on_doorbell(struct poller_watch *watch, UNUSED uint32_t events)
 	engine_doorbell(doorbell->engine, doorbell->client);
 }
 
+static void on_nudge(struct poller_watch *watch, UNUSED uint32_t events)
+{
+	engine_nudge(CONTAINER_OF(watch, struct proxy, nudged)->engine);
+}
+
+static void nudge(void *context)
+{
+	eventfd_write(((const struct proxy *)context)->nudge_fd, 1);
+}
+
 static void emit(void *context, const struct engine_event *event)
 {
 	event_queue_push(context, event);
@@ -166,7 +48,7 @@ static void emit(void *context, const struct engine_event *event)
 
 static void proxy_free(struct proxy *proxy)
 {
-	stop_fabrics(proxy);
+	thread_stop_fabrics(proxy);
 	tcp_free(proxy->tcp);
 	if (proxy->engine)
 		engine_free(proxy->engine);
@@ -186,6 +68,10 @@ static int make_parts(struct proxy *proxy, const struct proxy_config *config)
 		.link_bits_per_s = config->link_bits_per_s,
 		.emit = emit,
 		.context = &proxy->events,
+		.device = config->device,
+		.thread = config->index,
+		.nudge = config->nudge_fd ? nudge : NULL,
+		.nudge_context = proxy,
 	};
 	int r = event_queue_init(&proxy->events);
 
@@ -198,6 +84,11 @@ static int make_parts(struct proxy *proxy, const struct proxy_config *config)
 	if (r < 0)
 		return r;
 	r = poller_watch(proxy->poller, proxy->wake_fd, &proxy->wake);
+	if (r >= 0 && config->nudge_fd) {
+		proxy->nudge_fd = *config->nudge_fd;
+		proxy->nudged.ready = on_nudge;
+		r = poller_watch(proxy->poller, proxy->nudge_fd, &proxy->nudged);
+	}
 	if (r < 0)
 		return r;
 	r = tcp_new(proxy->poller, &proxy->tcp);
@@ -247,13 +138,31 @@ static int start_thread(struct proxy *proxy, const struct proxy_config *config)
 	if (config->cpus)
 		r = -pthread_attr_setaffinity_np(&attributes, sizeof(*config->cpus), config->cpus);
 	if (r == 0)
-		r = -pthread_create(&proxy->thread, &attributes, run, proxy);
+		r = -pthread_create(&proxy->thread, &attributes, thread_main, proxy);
 	pthread_attr_destroy(&attributes);
 	if (r < 0)
 		return r;
 	snprintf(name, sizeof(name), "rail-proxy%u", config->index % 100000);
 	pthread_setname_np(proxy->thread, name);
 	return 0;
+}
+
+static int run_raise(struct proxy *proxy, const struct call *call)
+{
+	return priority_start(&proxy->priority, call->crowd, clock_now_ns());
+}
+
+static void raise_thread(struct proxy *proxy, const struct proxy_config *config)
+{
+	int r = thread_call(proxy,
+			    &(struct call){ .run = run_raise, .crowd = config->realtime_crowd });
+
+	if (r < 0 && config->index == 0)
+		log_warning("engine.realtime is refused (%s), so the proxy threads run at ordinary "
+			    "priority; start raild with ulimit -r 1 (LimitRTPRIO=1 and "
+			    "RestrictRealtime=no under systemd), in a cgroup that allows real-time "
+			    "tasks",
+			    strerror(-r));
 }
 
 static int cannot_start(struct fault *fault, int code)
@@ -274,6 +183,8 @@ static int bring_up(struct proxy *proxy, const struct proxy_config *config, stru
 		r = config->fabrics[rail] ? start_fabric(proxy, config->fabrics[rail]) : 0;
 	if (r >= 0)
 		r = start_thread(proxy, config);
+	if (r >= 0 && config->realtime_crowd)
+		raise_thread(proxy, config);
 	return r < 0 ? cannot_start(fault, r) : 0;
 }
 
@@ -308,7 +219,7 @@ void proxy_stop(struct proxy *proxy)
 {
 	if (!proxy)
 		return;
-	call_thread(proxy, &(struct call){ .run = run_stop });
+	thread_call(proxy, &(struct call){ .run = run_stop });
 	pthread_join(proxy->thread, NULL);
 	proxy_free(proxy);
 }
@@ -325,7 +236,7 @@ static int run_command(struct proxy *proxy, const struct call *call)
 
 int proxy_command(struct proxy *proxy, const struct engine_command *command)
 {
-	return call_thread(proxy, &(struct call){ .run = run_command, .command = *command });
+	return thread_call(proxy, &(struct call){ .run = run_command, .command = *command });
 }
 
 static int run_nothing(UNUSED struct proxy *proxy, UNUSED const struct call *call)
@@ -335,30 +246,12 @@ static int run_nothing(UNUSED struct proxy *proxy, UNUSED const struct call *cal
 
 void proxy_ping(struct proxy *proxy)
 {
-	call_thread(proxy, &(struct call){ .run = run_nothing });
-}
-
-static int run_park(struct proxy *proxy, UNUSED const struct call *call)
-{
-	uint64_t now_ns = clock_now_ns(), deadline_ns = now_ns + FENCE_NS;
-
-	proxy->is_parked = true;
-	for (; !engine_fence(proxy->engine); now_ns = clock_now_ns()) {
-		bool moved;
-
-		if (now_ns > deadline_ns)
-			return -ETIMEDOUT;
-		poller_poll(proxy->poller, now_ns);
-		moved = tcp_poll(proxy->tcp, now_ns);
-		if (!poll_fabrics(proxy, now_ns) && !moved)
-			poller_sleep(proxy->poller, now_ns, now_ns + FENCE_POLL_NS);
-	}
-	return 0;
+	thread_call(proxy, &(struct call){ .run = run_nothing });
 }
 
 int proxy_park(struct proxy *proxy)
 {
-	return call_thread(proxy, &(struct call){ .run = run_park });
+	return thread_call(proxy, &(struct call){ .run = thread_park });
 }
 
 static int run_unpark(struct proxy *proxy, UNUSED const struct call *call)
@@ -369,7 +262,7 @@ static int run_unpark(struct proxy *proxy, UNUSED const struct call *call)
 
 void proxy_unpark(struct proxy *proxy)
 {
-	call_thread(proxy, &(struct call){ .run = run_unpark });
+	thread_call(proxy, &(struct call){ .run = run_unpark });
 }
 
 static int run_attach(struct proxy *proxy, const struct call *call)
@@ -387,7 +280,7 @@ int proxy_attach_stream(struct proxy *proxy, const struct engine_command *comman
 		.run = run_attach, .command = *command, .fd = read_fd, .write_fd = write_fd
 	};
 
-	return call_thread(proxy, &call);
+	return thread_call(proxy, &call);
 }
 
 static void on_released(struct fabric_conn *conn)
@@ -407,7 +300,7 @@ static int run_adopt(UNUSED struct proxy *proxy, const struct call *call)
 
 void proxy_adopt(struct proxy *proxy, struct fabric_conn *conn)
 {
-	call_thread(proxy, &(struct call){ .run = run_adopt, .conn = conn });
+	thread_call(proxy, &(struct call){ .run = run_adopt, .conn = conn });
 }
 
 static int run_interrupt(UNUSED struct proxy *proxy, const struct call *call)
@@ -418,7 +311,7 @@ static int run_interrupt(UNUSED struct proxy *proxy, const struct call *call)
 
 void proxy_interrupt(struct proxy *proxy, struct fabric_conn *conn)
 {
-	call_thread(proxy, &(struct call){ .run = run_interrupt, .conn = conn });
+	thread_call(proxy, &(struct call){ .run = run_interrupt, .conn = conn });
 }
 
 static int run_watch(struct proxy *proxy, const struct call *call)
@@ -447,7 +340,7 @@ int proxy_watch_doorbell(struct proxy *proxy, uint64_t client, int eventfd)
 {
 	struct call call = { .run = run_watch, .client = client, .fd = eventfd };
 
-	return call_thread(proxy, &call);
+	return thread_call(proxy, &call);
 }
 
 static int run_unwatch(struct proxy *proxy, const struct call *call)
@@ -465,7 +358,7 @@ static int run_unwatch(struct proxy *proxy, const struct call *call)
 
 void proxy_unwatch_doorbell(struct proxy *proxy, int eventfd)
 {
-	call_thread(proxy, &(struct call){ .run = run_unwatch, .fd = eventfd });
+	thread_call(proxy, &(struct call){ .run = run_unwatch, .fd = eventfd });
 }
 
 int proxy_event_fd(const struct proxy *proxy)

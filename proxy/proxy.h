@@ -17,8 +17,13 @@ struct proxy_config {
 	enum uring_mode uring;
 	uint64_t link_bits_per_s;	   /* zero: measure it */
 	struct fabric *fabrics[MAX_RAILS]; /* of its rails; the rest are NULL */
+	struct device *device;		   /* or NULL */
+	/* With several threads, an eventfd by which each wakes all: never read. Otherwise NULL. */
+	const int *nudge_fd;
 	bool starts_parked;
 	const cpu_set_t *cpus; /* or NULL */
+	/* Zero for ordinary priority. For real-time, how many such threads may share its CPU. */
+	uint32_t realtime_crowd;
 };
 
 struct proxy;

@@ -13,6 +13,9 @@
 #include "base/text.h"
 
 #define TICKS_PER_BYTE 65536 /* at weight one */
+/* A background tenant weighs this many times less than the lightest other. With nothing at all, it
+ * would stall for as long as any other had work. */
+#define BACKGROUND_DIVISOR 64
 
 /* 64 bits would wrap within hours on a fast rail. */
 typedef __int128 virtual_time;
@@ -23,6 +26,7 @@ struct share {
 	uint64_t number; /* of a scope or a tenant */
 	char name[NAME_BYTES];
 	uint32_t weight, references, child_count;
+	bool is_background;
 	virtual_time finish[SHARE_RESOURCES];
 	uint64_t turn[SHARE_RESOURCES]; /* its last, which breaks ties */
 	uint64_t allowance_round, allowance_taken;
@@ -30,6 +34,7 @@ struct share {
 	/* For its children. */
 	virtual_time front[SHARE_RESOURCES], credit;
 	uint64_t turns;
+	uint32_t lightest; /* of those that are not in the background */
 };
 
 int share_tree_new(struct share **tree)
@@ -53,12 +58,17 @@ void share_tree_free(struct share *tree) /* NOLINT(misc-no-recursion): three lev
 	free(tree);
 }
 
-static void set_credit(struct share *parent)
+static void weigh_children(struct share *parent)
 {
-	uint32_t heaviest = 1;
+	uint32_t heaviest = 1, lightest = UINT32_MAX;
 
-	list_for_each(child, &parent->children, struct share, node)
+	list_for_each(child, &parent->children, struct share, node) {
+		if (child->is_background)
+			continue;
 		heaviest = MAX(heaviest, child->weight);
+		lightest = MIN(lightest, child->weight);
+	}
+	parent->lightest = MIN(lightest, heaviest);
 	parent->credit = SHARE_CREDIT_BYTES * TICKS_PER_BYTE / heaviest;
 }
 
@@ -85,7 +95,7 @@ static struct share *child_new(struct share *parent, uint64_t number, const char
 
 /* Trades a reference to `parent`, which may be NULL, for one to its child. */
 static struct share *descend(struct share *parent, uint64_t number, const char *name,
-			     uint32_t weight)
+			     uint32_t weight, bool is_background)
 {
 	struct share *found = NULL;
 
@@ -103,7 +113,8 @@ static struct share *descend(struct share *parent, uint64_t number, const char *
 	parent->references--; /* the child holds one of its own */
 	found->references++;
 	found->weight = MAX(weight, 1);
-	set_credit(parent);
+	found->is_background = is_background;
+	weigh_children(parent);
 	return found;
 }
 
@@ -113,9 +124,9 @@ int share_get(struct share *tree, uint64_t scope, const struct share_terms *term
 	struct share *found;
 
 	tree->references++;
-	found = descend(tree, scope, "", 1);
-	found = descend(found, terms->tenant, "", terms->tenant_weight);
-	found = descend(found, 0, terms->job, terms->job_weight);
+	found = descend(tree, scope, "", 1, false);
+	found = descend(found, terms->tenant, "", terms->tenant_weight, terms->is_background);
+	found = descend(found, 0, terms->job, terms->job_weight, false);
 	if (!found)
 		return -ENOMEM;
 	*share = found;
@@ -130,7 +141,7 @@ void share_put(struct share *share)
 		list_remove(&share->node);
 		free(share);
 		parent->child_count--;
-		set_credit(parent);
+		weigh_children(parent);
 		share = parent;
 	}
 }
@@ -151,13 +162,21 @@ bool share_precedes(const struct share *a, const struct share *b, enum share_res
 	return a->turn[resource] < b->turn[resource];
 }
 
+static uint64_t ticks(const struct share *share, uint64_t bytes)
+{
+	if (share->is_background)
+		return div_round_up(bytes * TICKS_PER_BYTE, share->parent->lightest) *
+		       BACKGROUND_DIVISOR;
+	return div_round_up(bytes * TICKS_PER_BYTE, share->weight);
+}
+
 static void serve(struct share *share, enum share_resource resource, uint64_t bytes)
 {
 	struct share *parent = share->parent;
 	virtual_time began = start(share, resource);
 
 	parent->front[resource] = MAX(parent->front[resource], began);
-	share->finish[resource] = began + div_round_up(bytes * TICKS_PER_BYTE, share->weight);
+	share->finish[resource] = began + ticks(share, bytes);
 	share->turn[resource] = ++parent->turns;
 }
 

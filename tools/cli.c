@@ -1,13 +1,14 @@
 #include "tools/cli.h"
 
 #include <ctype.h>
-#include <getopt.h>
 #include <inttypes.h>
+#include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/fault.h"
 #include "base/text.h"
 
@@ -46,6 +47,21 @@ int cli_number(const char *flag, const char *text, uint64_t least, uint64_t most
 		return -EINVAL;
 	}
 	*value = number;
+	return 0;
+}
+
+int cli_seconds(const char *flag, const char *text, double least, double most, uint64_t *ns)
+{
+	char *end;
+	double seconds = strtod(text, &end);
+
+	if (end == text || (*end && strcmp(end, "s") != 0) ||
+	    !(seconds >= least && seconds <= most)) {
+		cli_error("%s takes seconds from %g to %g, such as 10 or 0.5, not '%s'", flag,
+			  least, most, text);
+		return -EINVAL;
+	}
+	*ns = (uint64_t)llround(seconds * NS_PER_S);
 	return 0;
 }
 
@@ -90,14 +106,13 @@ int cli_choice(const char *flag, const char *text, const char *const *choices, u
 	return -EINVAL;
 }
 
-int cli_bad_flag(int result, char **argv)
+bool cli_is_launched(void)
 {
-	const char letter[] = { '-', (char)optopt, '\0' };
-	/* An unknown letter may sit inside a cluster, where optind has not moved on. */
-	bool is_letter = result == '?' && optopt > 0 && optopt <= CHAR_MAX;
-	const char *flag = is_letter ? letter : argv[optind - 1];
+	static const char *const rank_variables[] = { "RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK",
+						      "PMIX_RANK", "SLURM_PROCID" };
 
-	cli_error("%s %s; see 'railctl %s --help'", flag,
-		  result == ':' ? "needs a value" : "is not a known flag", argv[0]);
-	return -EINVAL;
+	for (size_t i = 0; i < ARRAY_SIZE(rank_variables); i++)
+		if (getenv(rank_variables[i]))
+			return true;
+	return false;
 }

@@ -10,8 +10,12 @@ enum {
 /* Each takes its own name as argv[0] and returns the exit status. */
 int run_main(int argc, char **argv);
 int bench_main(int argc, char **argv);
+int replay_main(int argc, char **argv);
 int status_main(int argc, char **argv);
 int why_main(int argc, char **argv);
+int topo_main(int argc, char **argv);
+int plan_main(int argc, char **argv);
+int trace_main(int argc, char **argv);
 int top_main(int argc, char **argv);
 int events_main(int argc, char **argv);
 int metrics_main(int argc, char **argv);
@@ -29,10 +33,12 @@ void cli_error(const char *format, ...) PRINTF_LIKE(1, 2);
 
 /* These return zero, or say what `flag` accepts and return -EINVAL. */
 int cli_number(const char *flag, const char *text, uint64_t least, uint64_t most, uint64_t *value);
+/* Seconds, with an optional fraction and "s". */
+int cli_seconds(const char *flag, const char *text, double least, double most, uint64_t *ns);
 /* Bytes, with an optional binary K, M, G or T. */
 int cli_size(const char *flag, const char *text, uint64_t least, uint64_t most, uint64_t *bytes);
 /* `choices` ends with NULL. */
 int cli_choice(const char *flag, const char *text, const char *const *choices, unsigned *index);
 
-/* Explains the '?' or ':' that getopt_long() just returned. Returns -EINVAL. */
-int cli_bad_flag(int result, char **argv);
+/* Whether a launcher has given this process a rank. */
+bool cli_is_launched(void);

@@ -160,6 +160,22 @@ INLINE vector load_f16(const char *from, size_t part)
 #endif
 }
 
+/* False only if no lane is a NaN, and finding that out costs less than replacing NaNs would. */
+INLINE bool may_hold_nan(const vector *lanes UNUSED, size_t pairs UNUSED)
+{
+#if defined(__F16C__) && VECTOR_BYTES == 32
+	vector found = { 0 };
+
+	UNROLLED
+	for (size_t i = 0; i < pairs; i++)
+		found |= (vector)_mm256_cmp_ps((__m256)lanes[2 * i], (__m256)lanes[2 * i + 1],
+					       _CMP_UNORD_Q);
+	return __builtin_expect(_mm256_movemask_ps((__m256)found) != 0, false);
+#else
+	return true;
+#endif
+}
+
 /* The even or the odd 8-bit floats, as the high bytes of 16-bit lanes. */
 INLINE vu16 spread_f8(vector stored, bool odd)
 {

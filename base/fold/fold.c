@@ -6,6 +6,7 @@
 
 #include <string.h>
 
+#include "base/cpu.h"
 #include "base/fold/unit.h"
 
 /* A piece of a copy's source stays in the first-level cache while it goes to each target. */
@@ -152,19 +153,10 @@ void fold_run(const struct fold *fold)
 		kernel(fold, 0, bytes);
 }
 
-static void copy_streaming(void *target, const void *source, size_t at, size_t end)
+/* Unless they are aligned alike, its string instruction is several times slower on some AMDs. */
+static bool suits_memmove(const void *a, const void *b)
 {
-	const struct fold copy = {
-		.type = ELEMENT_U8,
-		.op = REDUCE_OR,
-		.source_count = 1,
-		.target_count = 1,
-		.sources = &(struct fold_source){ .data = source },
-		.targets = &target,
-		.streaming = true,
-	};
-
-	run_from_line(chosen->kernels[copy.type][copy.op], &copy, at, end);
+	return !cpu_moves_lines_slowly() && ((uintptr_t)a - (uintptr_t)b) % 32 == 0;
 }
 
 /* A client may post buffers that overlap, hence memmove(). */
@@ -179,8 +171,10 @@ void fold_copy(void *const *targets, uint32_t target_count, const void *source, 
 		for (uint32_t i = 0; i < target_count; i++) {
 			if (targets[i] == source)
 				continue;
-			if (streaming)
-				copy_streaming(targets[i], source, at, at + length);
+			if (length >= FOLD_COPY_LEAST_BYTES &&
+			    (streaming || !suits_memmove(targets[i], source)))
+				chosen->copy((char *)targets[i] + at, (const char *)source + at,
+					     length, streaming);
 			else
 				memmove((char *)targets[i] + at, (const char *)source + at, length);
 		}

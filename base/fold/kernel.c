@@ -6,11 +6,29 @@
  */
 #include "base/fold/convert.h"
 #include "base/fold/unit.h"
+#include "base/spin.h"
 
 #define BLOCK_VECTORS 4
 #define ACCUMULATORS 8
 /* The hardware is slow to start on a new stream, and stops at each page. */
-#define PREFETCH_BYTES 512
+#define PREFETCH_BYTES 1024
+/* A stream from memory needs more lines under way than the first-level cache has buffers for, so it
+ * is fetched into the second. That has been timed on the widest unit only. */
+#define STREAMS_VIA_SECOND_LEVEL (VECTOR_BYTES == 64)
+#define STREAM_PREFETCH_BYTES 4096
+
+INLINE size_t prefetch_distance(bool streaming)
+{
+	return STREAMS_VIA_SECOND_LEVEL && streaming ? STREAM_PREFETCH_BYTES : PREFETCH_BYTES;
+}
+
+INLINE void prefetch_source(const char *line, bool streaming)
+{
+	if (STREAMS_VIA_SECOND_LEVEL && streaming)
+		__builtin_prefetch(line, 0, 2);
+	else
+		__builtin_prefetch(line);
+}
 
 /* What a kernel is for. A constant wherever it is used. */
 struct kind {
@@ -228,7 +246,7 @@ INLINE void take_source(struct kind kind, const struct pass *pass, const struct 
 						   : UNALIGNED(vector, from + i * VECTOR_BYTES);
 
 		if (block.vectors > 1 && i * VECTOR_BYTES % CACHE_LINE == 0)
-			__builtin_prefetch(from + i * VECTOR_BYTES + block.ahead);
+			prefetch_source(from + i * VECTOR_BYTES + block.ahead, pass->streaming);
 		UNROLLED
 		for (unsigned part = 0; part < parts; part++) {
 			vector *total = &totals[i * parts + part];
@@ -254,8 +272,11 @@ INLINE void give_target(const struct pass *pass, char *to, struct block block,
 			store_streaming(to + i * VECTOR_BYTES, results[i]);
 	} else {
 		UNROLLED
-		for (size_t i = 0; i < block.vectors; i++)
+		for (size_t i = 0; i < block.vectors; i++) {
+			if (i * VECTOR_BYTES % CACHE_LINE == 0)
+				cpu_prefetch_to_write(to + i * VECTOR_BYTES + block.ahead);
 			UNALIGNED(vector, to + i * VECTOR_BYTES) = results[i];
+		}
 	}
 }
 
@@ -268,9 +289,16 @@ INLINE void fold_block(struct kind kind, const struct pass *pass, struct block b
 	take_source(kind, pass, source, block, true, totals);
 	while (++source < pass->sources_end)
 		take_source(kind, pass, source, block, false, totals);
-	UNROLLED
-	for (size_t i = 0; i < block.vectors; i++)
-		results[i] = narrow(kind, pass, &totals[i * part_count(kind)]);
+	if (kind.type == ELEMENT_F16 && kind.op != REDUCE_AVG &&
+	    !may_hold_nan(totals, block.vectors)) {
+		UNROLLED
+		for (size_t i = 0; i < block.vectors; i++)
+			results[i] = narrow_f16(totals[2 * i], totals[2 * i + 1]);
+	} else {
+		UNROLLED
+		for (size_t i = 0; i < block.vectors; i++)
+			results[i] = narrow(kind, pass, &totals[i * part_count(kind)]);
+	}
 	do
 		give_target(pass, (char *)*target + block.at, block, results);
 	while (++target < pass->targets_end);
@@ -307,7 +335,7 @@ INLINE void fold_range(struct kind kind, const struct fold *fold, size_t at, siz
 	const struct pass pass = pass_of(kind, fold);
 
 	for (; end - at >= bytes; at += bytes) {
-		size_t ahead = MIN(end - at - bytes, PREFETCH_BYTES);
+		size_t ahead = MIN(end - at - bytes, prefetch_distance(pass.streaming));
 
 		fold_block(kind, &pass, (struct block){ at, vectors, bytes, ahead });
 	}
@@ -331,6 +359,43 @@ static void average_64(const struct fold *fold, size_t at, size_t end)
 		for (uint32_t i = 0; i < fold->target_count; i++)
 			UNALIGNED(uint64_t, (char *)fold->targets[i] + at) = (uint64_t)sum;
 	}
+}
+
+INLINE void copy_line(char *to, const char *from, bool streaming)
+{
+	UNROLLED
+	for (size_t at = 0; at < CACHE_LINE; at += VECTOR_BYTES) {
+		if (streaming)
+			store_streaming(to + at, UNALIGNED(vector, from + at));
+		else
+			UNALIGNED(vector, to + at) = UNALIGNED(vector, from + at);
+	}
+}
+
+INLINE void copy_lines(char *to, const char *from, size_t bytes, bool streaming)
+{
+	size_t at = -(uintptr_t)to % CACHE_LINE, ahead = prefetch_distance(streaming);
+
+	if (at)
+		copy_line(to, from, false);
+	for (; at + CACHE_LINE + ahead <= bytes; at += CACHE_LINE) {
+		prefetch_source(from + at + ahead, streaming);
+		if (!streaming)
+			cpu_prefetch_to_write(to + at + ahead);
+		copy_line(to + at, from + at, streaming);
+	}
+	for (; at + CACHE_LINE <= bytes; at += CACHE_LINE)
+		copy_line(to + at, from + at, streaming);
+	if (at < bytes)
+		copy_line(to + bytes - CACHE_LINE, from + bytes - CACHE_LINE, false);
+}
+
+static void copy(char *to, const char *from, size_t bytes, bool streaming)
+{
+	if (streaming)
+		copy_lines(to, from, bytes, true);
+	else
+		copy_lines(to, from, bytes, false);
 }
 
 #define KERNEL(type, op)                                                                 \
@@ -361,6 +426,7 @@ KERNEL(U8, AND) KERNEL(U8, OR) KERNEL(U8, XOR)
 
 const struct fold_unit UNIT = {
 	.name = UNIT_NAME,
+	.copy = copy,
 	.kernels = {
 		INTEGER_ROW(I8, U8, fold_I8_AVG),
 		INTEGER_ROW(U8, U8, fold_U8_AVG),

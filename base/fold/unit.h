@@ -9,6 +9,8 @@ typedef void fold_kernel(const struct fold *fold, size_t at, size_t end);
 struct fold_unit {
 	const char *name;
 	fold_kernel *kernels[ELEMENT_TYPES][REDUCTIONS]; /* NULL unless reduction_applies() */
+	/* For at least a cache line. The caller fences after streaming. */
+	void (*copy)(char *to, const char *from, size_t bytes, bool streaming);
 };
 
 extern const struct fold_unit fold_unit_portable;

@@ -7,36 +7,18 @@
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
+#include "daemon/clients/allocation_state.h"
 #include "daemon/clients/pins.h"
 #include "daemon/daemon.h"
 #include "daemon/io/system.h"
 
-struct allocation {
-	struct client *owner;
-	struct list node; /* in its owner's `allocations`, or else `given_up` */
-	bool is_given_up;
-	uint32_t handle;
-	int fd; /* open for as long as the mapping, which the next daemon has to make again */
-	void *memory;
-	uint64_t bytes;
-	struct allotment charge;
-	struct list exposures, pins;
-	uint64_t *borrowers; /* the ids of the clients that were lent the descriptor */
-	size_t borrower_count;
-};
-
-/* A member's allocation, as one site knows it. */
-struct exposure {
-	struct list allocation_node, site_node;
-	struct allocation *allocation;
-	const struct member_record *member;
-};
-
-static void allocation_free(struct allocation *allocation)
+void allocation_free(struct allocation *allocation)
 {
 	list_remove(&allocation->node);
-	if (allocation->memory)
-		pins_unmap(&allocation->pins, allocation->memory, allocation->bytes);
+	pins_unmap(&allocation->pins, allocation->device ? NULL : allocation->memory,
+		   allocation->bytes);
+	if (allocation->device)
+		device_memory_free(allocation->device);
 	descriptor_close(&allocation->fd);
 	allotment_refund(&allocation->charge);
 	client_unref(allocation->owner);
@@ -44,9 +26,10 @@ static void allocation_free(struct allocation *allocation)
 	free(allocation);
 }
 
-static void free_if_unused(struct allocation *allocation)
+void allocation_free_if_unused(struct allocation *allocation)
 {
-	if (allocation->is_given_up && list_empty(&allocation->exposures))
+	if (allocation->is_given_up && !allocation->is_pending &&
+	    list_empty(&allocation->exposures))
 		allocation_free(allocation);
 }
 
@@ -59,9 +42,9 @@ static int64_t check_memfd(const struct control_fds *fds, uint64_t bytes, struct
 	struct statfs system;
 	struct stat file;
 
-	if (seals < 0 || ~seals & (F_SEAL_SHRINK | F_SEAL_SEAL) ||
-	    fstatfs(fds->fds[0], &system) < 0 || system.f_type != TMPFS_MAGIC ||
-	    fstat(fds->fds[0], &file) < 0)
+	if (seals >= 0 && (fstatfs(fds->fds[0], &system) < 0 || fstat(fds->fds[0], &file) < 0))
+		return system_fault(fault, -errno, "examine the memory");
+	if (seals < 0 || ~seals & (F_SEAL_SHRINK | F_SEAL_SEAL) || system.f_type != TMPFS_MAGIC)
 		return fault_set(
 			fault, -EINVAL,
 			"registered memory must be one memfd, of ordinary pages, that is "
@@ -74,7 +57,7 @@ static int64_t check_memfd(const struct control_fds *fds, uint64_t bytes, struct
 }
 
 /* Handles count upwards, past the indexes in use, so each index's generation rises by itself. */
-static uint32_t next_handle(struct client *client)
+uint32_t allocation_next_handle(struct client *client)
 {
 	do
 		client->last_handle = MAX(client->last_handle + 1, MAX_ALLOCATIONS);
@@ -82,7 +65,7 @@ static uint32_t next_handle(struct client *client)
 	return client->last_handle;
 }
 
-static struct allocation *allocation_new(struct client *client)
+struct allocation *allocation_new(struct client *client)
 {
 	struct allocation *allocation = malloc(sizeof(*allocation));
 
@@ -92,6 +75,44 @@ static struct allocation *allocation_new(struct client *client)
 	list_init(&allocation->exposures);
 	list_init(&allocation->pins);
 	return allocation;
+}
+
+struct budget *allocation_budget(const struct allocation *allocation)
+{
+	struct ledger *ledger = &allocation->owner->daemon->ledger;
+
+	return allocation->device ? &ledger->gpu_memory : &ledger->memory;
+}
+
+static uint64_t *owners_total(const struct allocation *allocation)
+{
+	struct client *owner = allocation->owner;
+
+	return allocation->device ? &owner->gpu_memory_bytes : &owner->memory_bytes;
+}
+
+int allocation_check_room(const struct client *client, struct fault *fault)
+{
+	if (client->allocation_by_index.count < MAX_ALLOCATIONS)
+		return 0;
+	return fault_set(
+		fault, FAULT_LIMIT,
+		"a client may hold %u allocations; free some, or make fewer and larger ones",
+		MAX_ALLOCATIONS);
+}
+
+int allocation_enrol(struct allocation *allocation)
+{
+	struct client *owner = allocation->owner;
+	uint32_t index = handle_index(allocation->handle);
+	int r = map_put(&owner->allocation_by_index, index, allocation);
+
+	if (r < 0)
+		return r;
+	list_append(&owner->allocations, &allocation->node);
+	*owners_total(allocation) += allocation->charge.node.amount;
+	atomic_store(&owner->page->live[index], allocation->handle);
+	return 0;
 }
 
 static int acquire(struct allocation *allocation, uint64_t file_bytes, struct fault *fault)
@@ -107,8 +128,7 @@ static int acquire(struct allocation *allocation, uint64_t file_bytes, struct fa
 	if (r == 0)
 		r = shared_map(allocation->fd, allocation->bytes, &allocation->memory);
 	if (r == 0)
-		r = map_put(&client->allocation_by_index, handle_index(allocation->handle),
-			    allocation);
+		r = allocation_enrol(allocation);
 	return r < 0 ? system_fault(fault, r, "map the memory") : 0;
 }
 
@@ -118,26 +138,18 @@ int allocation_register(struct client *client, struct control_object *object,
 	int64_t file_bytes = check_memfd(fds, object->bytes, fault);
 	struct allocation *allocation;
 
-	if (file_bytes < 0)
+	if (file_bytes < 0 || allocation_check_room(client, fault) < 0)
 		return fault->code;
-	if (client->allocation_by_index.count == MAX_ALLOCATIONS)
-		return fault_set(fault, FAULT_LIMIT,
-				 "a client may hold %u allocations; free some, or make fewer and "
-				 "larger ones",
-				 MAX_ALLOCATIONS);
 	allocation = allocation_new(client);
 	if (!allocation)
 		return system_fault(fault, -ENOMEM, "register the memory");
-	allocation->handle = next_handle(client);
+	allocation->handle = allocation_next_handle(client);
 	allocation->fd = fds->fds[--fds->count];
 	allocation->bytes = object->bytes;
 	if (acquire(allocation, (uint64_t)file_bytes, fault) < 0) {
 		allocation_free(allocation);
 		return fault->code;
 	}
-	list_append(&client->allocations, &allocation->node);
-	client->memory_bytes += allocation->charge.node.amount;
-	atomic_store(&client->page->live[handle_index(allocation->handle)], allocation->handle);
 	object->handle = allocation->handle;
 	return 0;
 }
@@ -146,14 +158,14 @@ static struct allocation *find(const struct client *client, uint32_t handle, str
 {
 	struct allocation *allocation = map_get(&client->allocation_by_index, handle_index(handle));
 
-	if (allocation && allocation->handle == handle)
+	if (allocation && allocation->handle == handle && !allocation->is_pending)
 		return allocation;
 	fault_set(fault, -ENOENT, "pid %u has no allocation %#x; it may have been freed",
 		  client->pid, handle);
 	return NULL;
 }
 
-static void withdraw(const struct allocation *allocation)
+void allocation_withdraw(const struct allocation *allocation)
 {
 	list_for_each(exposure, &allocation->exposures, struct exposure, allocation_node)
 		member_record_command(exposure->member, &(struct engine_command){
@@ -162,12 +174,12 @@ static void withdraw(const struct allocation *allocation)
 							});
 }
 
-static void give_up(struct allocation *allocation)
+void allocation_give_up(struct allocation *allocation)
 {
 	struct client *owner = allocation->owner;
 	uint32_t index = handle_index(allocation->handle);
 
-	withdraw(allocation);
+	allocation_withdraw(allocation);
 	/* A borrower that sees the new epoch finds the handle gone. */
 	atomic_store(&owner->page->live[index], 0);
 	for (size_t i = 0; i < allocation->borrower_count; i++) {
@@ -179,12 +191,12 @@ static void give_up(struct allocation *allocation)
 			client_page_ring(borrower->page);
 		}
 	}
-	owner->memory_bytes -= allocation->charge.node.amount;
+	*owners_total(allocation) -= allocation->charge.node.amount;
 	map_remove(&owner->allocation_by_index, index);
 	list_remove(&allocation->node);
 	list_append(&owner->given_up, &allocation->node);
 	allocation->is_given_up = true;
-	free_if_unused(allocation);
+	allocation_free_if_unused(allocation);
 }
 
 int allocation_unregister(struct client *client, const struct control_object *object,
@@ -194,14 +206,14 @@ int allocation_unregister(struct client *client, const struct control_object *ob
 
 	if (!allocation)
 		return fault->code;
-	give_up(allocation);
+	allocation_give_up(allocation);
 	return 0;
 }
 
 void allocations_abandon(struct client *client)
 {
 	list_for_each_safe(allocation, &client->allocations, struct allocation, node)
-		give_up(allocation);
+		allocation_give_up(allocation);
 	map_clear(&client->allocation_by_index);
 }
 
@@ -213,7 +225,7 @@ static bool is_exposed(const struct allocation *allocation, const struct member_
 	return false;
 }
 
-static int expose(struct allocation *allocation, const struct member_record *member)
+int allocation_expose_to(struct allocation *allocation, const struct member_record *member)
 {
 	struct exposure *exposure = malloc(sizeof(*exposure));
 	struct engine_command command = {
@@ -222,6 +234,7 @@ static int expose(struct allocation *allocation, const struct member_record *mem
 		.memory = allocation->memory,
 		.bytes = allocation->bytes,
 		.token = exposure,
+		.home = allocation->device ? allocation->device->home : (struct device_home){ 0 },
 	};
 	int r = exposure ? member_record_command(member, &command) : -ENOMEM;
 
@@ -244,7 +257,7 @@ int allocation_expose(struct client *client, const struct control_object *object
 
 	if (!allocation || is_exposed(allocation, member))
 		return fault->code;
-	r = expose(allocation, member);
+	r = allocation_expose_to(allocation, member);
 	return r < 0 ? system_fault(fault, r, "give the communicator this memory") : 0;
 }
 
@@ -271,6 +284,12 @@ int allocation_lend(struct client *client, struct control_object *object, struct
 
 	if (!allocation)
 		return fault->code;
+	if (allocation->device)
+		return fault_set(
+			fault, -EPERM,
+			"allocation %#x of rank %u is device memory, which only the daemon "
+			"maps",
+			object->handle, owner->rank);
 	if (!is_exposed(allocation, owner))
 		return fault_set(fault, -EPERM,
 				 "rank %u has not used allocation %#x on this communicator",
@@ -281,19 +300,20 @@ int allocation_lend(struct client *client, struct control_object *object, struct
 	return allocation->fd;
 }
 
-void exposure_pin(struct exposure *exposure)
+void exposure_pin(struct exposure *exposure, bool for_gpus)
 {
 	struct allocation *allocation = exposure->allocation;
+	struct pin_request request = { allocation->memory, allocation->bytes, for_gpus,
+				       allocation->device };
 
-	pins_get(&allocation->pins, allocation->memory, allocation->bytes, allocation->owner,
-		 exposure->member->site);
+	pins_get(&allocation->pins, &request, allocation->owner, exposure->member->site);
 }
 
 void exposure_released(struct exposure *exposure)
 {
 	list_remove(&exposure->allocation_node);
 	list_remove(&exposure->site_node);
-	free_if_unused(exposure->allocation);
+	allocation_free_if_unused(exposure->allocation);
 	free(exposure);
 }
 
@@ -301,107 +321,4 @@ void exposures_released(struct list *exposures)
 {
 	list_for_each_safe(exposure, exposures, struct exposure, site_node)
 		exposure_released(exposure);
-}
-
-/* ---- Handover ---- */
-
-static void keep_fields(struct allocation *allocation, uint64_t *charged, struct archive archive)
-{
-	archive_number(archive, "handle", &allocation->handle);
-	archive_number(archive, "bytes", &allocation->bytes);
-	archive_number(archive, "charged", charged);
-	archive_number(archive, "is_given_up", &allocation->is_given_up);
-	archive_fd(archive, "fd", &allocation->fd);
-	archive_bytes(archive, "borrowers", allocation->borrowers,
-		      allocation->borrower_count * sizeof(*allocation->borrowers));
-}
-
-static void save(struct allocation *allocation, struct archive archive)
-{
-	keep_fields(allocation, &allocation->charge.node.amount, archive);
-	list_for_each(exposure, &allocation->exposures, struct exposure, allocation_node) {
-		struct archive item = archive_append(archive, "exposures");
-		struct site_record *site = exposure->member->site;
-		uint32_t local = (uint32_t)(exposure->member - site->members);
-
-		archive_number(item, "site", &site->key);
-		archive_number(item, "local", &local);
-	}
-}
-
-static void load_exposure(struct allocation *allocation, struct archive archive)
-{
-	const struct site_record *site;
-	uint32_t local = 0;
-	uint64_t key = 0;
-
-	archive_number(archive, "site", &key);
-	archive_number(archive, "local", &local);
-	site = map_get(&allocation->owner->daemon->sites.by_key, key);
-	if (!site || local >= site->member_count)
-		archive_fail(archive, -EPROTO, "the state has memory of a site that it lacks");
-	else
-		archive_check(archive, expose(allocation, &site->members[local]),
-			      "give a communicator its memory");
-}
-
-static bool map_again(struct allocation *allocation, struct archive archive)
-{
-	struct client *owner = allocation->owner;
-	size_t borrowers = archive_length(archive, "borrowers") / sizeof(*allocation->borrowers);
-	uint64_t charged = 0;
-	int r;
-
-	allocation->borrowers = borrowers ? calloc(borrowers, sizeof(uint64_t)) : NULL;
-	if (borrowers && !allocation->borrowers)
-		return archive_check(archive, -ENOMEM, "keep a client's memory");
-	allocation->borrower_count = borrowers;
-	keep_fields(allocation, &charged, archive);
-	if (!allotment_restore(&allocation->charge, &owner->tenancy, QUOTA_MEMORY,
-			       &owner->daemon->ledger.memory, charged, archive))
-		return false;
-	r = shared_map(allocation->fd, allocation->bytes, &allocation->memory);
-	if (r == 0 && !allocation->is_given_up) {
-		owner->memory_bytes += charged;
-		r = map_put(&owner->allocation_by_index, handle_index(allocation->handle),
-			    allocation);
-	}
-	return archive_check(archive, r, "map a client's memory");
-}
-
-static void load(struct client *client, struct archive archive)
-{
-	struct allocation *allocation = allocation_new(client);
-
-	if (!allocation) {
-		archive_check(archive, -ENOMEM, "keep a client's memory");
-	} else if (!map_again(allocation, archive)) {
-		allocation_free(allocation);
-	} else {
-		list_append(allocation->is_given_up ? &client->given_up : &client->allocations,
-			    &allocation->node);
-		archive_for_each(item, archive, "exposures")
-			load_exposure(allocation, item);
-		free_if_unused(allocation);
-	}
-}
-
-void allocations_keep(struct client *client, struct archive archive)
-{
-	archive_number(archive, "last_handle", &client->last_handle);
-	if (archive_is_loading(archive)) {
-		archive_for_each(item, archive, "allocations")
-			load(client, item);
-		return;
-	}
-	list_for_each(allocation, &client->allocations, struct allocation, node)
-		save(allocation, archive_append(archive, "allocations"));
-	list_for_each(allocation, &client->given_up, struct allocation, node)
-		save(allocation, archive_append(archive, "allocations"));
-}
-
-void allocations_resume(struct client *client)
-{
-	list_for_each(allocation, &client->given_up, struct allocation, node)
-		withdraw(allocation);
 }

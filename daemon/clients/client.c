@@ -9,6 +9,7 @@
 
 #include "base/log.h"
 #include "daemon/clients/allocation.h"
+#include "daemon/clients/domains.h"
 #include "daemon/clients/join.h"
 #include "daemon/clients/keep.h"
 #include "daemon/clients/lease.h"
@@ -298,6 +299,14 @@ static void serve(struct client *client, const struct control_request *request,
 			tenancy_record_failure(&client->tenancy, client->daemon,
 					       "allocation_refused", fault);
 		break;
+	case CONTROL_REGISTER_DEVICE:
+		if (allocation_register_device(client, request->serial, &request->device_memory,
+					       fds, fault) == 0)
+			return;
+		if (fault->code == FAULT_LIMIT)
+			tenancy_record_failure(&client->tenancy, client->daemon,
+					       "allocation_refused", fault);
+		break;
 	case CONTROL_UNREGISTER:
 		allocation_unregister(client, object, fault);
 		break;
@@ -310,6 +319,12 @@ static void serve(struct client *client, const struct control_request *request,
 	case CONTROL_MAP_PAGE:
 		lent = lend_page(client, object, fault);
 		object->bytes = sizeof(struct client_page);
+		break;
+	case CONTROL_OPEN_DOMAIN:
+	case CONTROL_CLOSE_DOMAIN:
+	case CONTROL_OPEN_WINDOW:
+	case CONTROL_CLOSE_WINDOW:
+		domains_serve(client, request->kind, &request->domain, fault);
 		break;
 	case CONTROL_ATTACH:
 	case CONTROL_LEASE:

@@ -44,7 +44,7 @@ struct client {
 	struct list given_up; /* allocations that a site has yet to release */
 	struct map allocation_by_index;
 	uint32_t last_handle;
-	uint64_t memory_bytes;
+	uint64_t memory_bytes, gpu_memory_bytes;
 };
 
 struct clients {

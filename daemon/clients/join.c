@@ -22,6 +22,7 @@ struct join *join_new(struct client *client)
 
 void join_free(struct join *join)
 {
+	allotment_refund(&join->charge);
 	join->client->join_count--;
 	list_remove(&join->node);
 	client_unref(join->client);
@@ -152,6 +153,11 @@ void join_start(struct client *client, uint32_t serial, const struct control_joi
 		join = join_new(client);
 		if (!join)
 			system_fault(&fault, -ENOMEM, "start the join");
+	}
+	if (join && allotment_take(&join->charge, &client->tenancy, QUOTA_DESCRIPTORS, NULL, 1,
+				   AUDIENCE_OWN_TENANT, &fault) < 0) {
+		join_free(join);
+		join = NULL;
 	}
 	if (!join) {
 		answer_refusal(client, serial, request->name, &fault);
@@ -364,6 +370,7 @@ void joins_init(struct daemon *daemon)
 		.discard = host_discard,
 		.finish = host_finish,
 		.context = daemon,
+		.canvass = relays_canvass,
 	};
 
 	membership_init(&daemon->membership, &host, daemon->peers.card.node, daemon->config->slots);

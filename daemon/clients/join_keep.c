@@ -57,6 +57,7 @@ static void load_join(struct daemon *daemon, struct archive archive)
 		archive_check(archive, -ENOMEM, "keep a join");
 		return;
 	}
+	allotment_restore(&join->charge, &client->tenancy, QUOTA_DESCRIPTORS, NULL, 1, archive);
 	keep_join(join, archive);
 	if (!join->seeker.search && !list_linked(&join->applicant.node)) {
 		archive_fail(archive, -EPROTO, "the state has a join that waits for nothing");

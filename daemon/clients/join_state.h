@@ -7,6 +7,7 @@
 struct join {
 	struct client *client;
 	struct list node;
+	struct allotment charge; /* for the socket with which it may seek */
 	uint32_t serial;
 	uint64_t started_ns, deadline_ns;
 	struct seeker seeker;	    /* first, while the gathering daemon is being found */

@@ -28,6 +28,7 @@ void books_keep(struct daemon *daemon, struct archive archive)
 	journal_keep(daemon, archive_enter(archive, "journal"));
 	tenants_keep(daemon, archive_enter(archive, "tenants"));
 	totals_keep(daemon, archive_enter(archive, "totals"));
+	relays_keep(daemon, archive_enter(archive, "relays"));
 	why_keep(daemon, archive_enter(archive, "why"));
 }
 

@@ -1,8 +1,11 @@
 /* The site records' part of a handover. Control thread. */
 #include <sys/stat.h>
 
+#include "daemon/clients/domains.h"
 #include "daemon/daemon.h"
 #include "daemon/io/system.h"
+#include "daemon/relays/crew.h"
+#include "plan/packed/packed.h"
 
 /* What a record is made from. */
 struct shape {
@@ -17,6 +20,7 @@ static void keep_tuning(struct tuning *tuning, struct archive archive)
 	archive_number(archive, "network_window", &tuning->network_window);
 	archive_number(archive, "short_bytes", &tuning->short_bytes);
 	archive_number(archive, "eager_bytes", &tuning->eager_bytes);
+	archive_bytes(archive, "packed", &tuning->packed, sizeof(tuning->packed));
 }
 
 static void keep_route(struct site_node *route, struct archive archive)
@@ -25,6 +29,7 @@ static void keep_route(struct site_node *route, struct archive archive)
 	archive_text(archive, "name", route->name, sizeof(route->name));
 	archive_number(archive, "rails", &route->rails);
 	archive_number(archive, "needs_pins", &route->needs_pins);
+	archive_number(archive, "is_all_rdma", &route->is_all_rdma);
 }
 
 static void keep_fields(struct site_record *site, struct archive archive)
@@ -36,6 +41,7 @@ static void keep_fields(struct site_record *site, struct archive archive)
 	archive_fd(archive, "segment", &site->segment_fd);
 	archive_bytes(archive, "site_of", site->site_of, site->size * sizeof(*site->site_of));
 	keep_tuning(&site->tuning, archive_enter(archive, "tuning"));
+	crew_keep(site, archive);
 }
 
 static void save(struct site_record *site, struct archive archive)
@@ -51,6 +57,7 @@ static void save(struct site_record *site, struct archive archive)
 		archive_number(item, "client", &member->client->id);
 		archive_number(item, "rank", &member->rank);
 		archive_number(item, "state", &member->state);
+		domains_keep(member, item);
 	}
 }
 
@@ -91,6 +98,7 @@ static void load_member(struct site_record *site, struct archive archive)
 	}
 	member = site_record_seat(site, client, rank);
 	member->state = state;
+	domains_keep(member, archive);
 	if (state == MEMBER_GONE)
 		list_remove(&member->node);
 }
@@ -99,8 +107,8 @@ static void load_member(struct site_record *site, struct archive archive)
 static void check_spec(const struct site_record *site, struct archive archive)
 {
 	uint32_t members = 0;
-	bool is_sound = site->tuning.slots && site->tuning.slots <= MAX_SLOTS &&
-			site->rail < MAX(site->daemon->rails.count, 1);
+	bool is_sound =
+		tuning_is_valid(&site->tuning) && site->rail < MAX(site->daemon->rails.count, 1);
 
 	for (uint32_t rank = 0; rank < site->size; rank++) {
 		is_sound &= site->site_of[rank] < site->site_count;

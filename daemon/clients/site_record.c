@@ -6,11 +6,14 @@
 #include <sys/mman.h>
 
 #include "daemon/clients/allocation.h"
+#include "daemon/clients/domains.h"
 #include "daemon/clients/pins.h"
 #include "daemon/daemon.h"
 #include "daemon/io/system.h"
+#include "daemon/peers/company.h"
 #include "daemon/peers/route.h"
-#include "ipc/segment_format.h"
+#include "daemon/relays/crew.h"
+#include "ipc/segment.h"
 
 /* A roster, in the forms that segments and the engine take. */
 struct blueprint {
@@ -37,12 +40,14 @@ void site_record_free(struct site_record *site)
 	struct daemon *daemon = site->daemon;
 
 	exposures_released(&site->exposures);
+	crew_free(site->crew);
 	if (site->segment)
 		pins_unmap(&site->pins, site->segment, site->segment_bytes);
 	descriptor_close(&site->segment_fd);
 	allotment_refund(&site->charge);
 	for (uint32_t local = 0; local < site->member_count; local++) {
 		list_remove(&site->members[local].node);
+		domains_refund(&site->members[local]);
 		client_unref(site->members[local].client);
 	}
 	daemon->proxies.slots[site->thread].sites--;
@@ -91,6 +96,7 @@ struct member_record *site_record_seat(struct site_record *site, struct client *
 
 	*member =
 		(struct member_record){ .site = site, .client = client_ref(client), .rank = rank };
+	list_init(&member->domains);
 	list_append(&client->members, &member->node);
 	return member;
 }
@@ -192,6 +198,7 @@ int site_record_start(struct site_record *site)
 	if (r < 0)
 		return r;
 	site->terms = spec.terms;
+	crew_describe(site->crew, &spec);
 	for (uint32_t local = 0; local < site->member_count; local++) {
 		const struct client *client = site->members[local].client;
 
@@ -205,6 +212,14 @@ int site_record_start(struct site_record *site)
 			       });
 }
 
+void site_record_watch(const struct site_record *site)
+{
+	struct company company = { site->nodes, site->site_count,
+				   (uint32_t)(site->key & SITE_INDEX_MASK) };
+
+	company_watch(&site->daemon->peers, company, site->watch);
+}
+
 static int acquire(struct site_record *site, const struct blueprint *blueprint, struct fault *fault)
 {
 	struct daemon *daemon = site->daemon;
@@ -215,6 +230,8 @@ static int acquire(struct site_record *site, const struct blueprint *blueprint, 
 	if (r < 0)
 		return r;
 	r = create_segment(site, blueprint);
+	if (r == 0)
+		r = crew_prepare(site, blueprint->roster);
 	if (r == 0)
 		r = site_record_start(site);
 	return r < 0 ? system_fault(fault, r, "create the communicator") : 0;
@@ -251,6 +268,8 @@ static int add_site(struct daemon *daemon, const struct blueprint *blueprint, ui
 	r = acquire(site, blueprint, fault);
 	if (r < 0)
 		site_record_free(site);
+	else if (site->site_count > FEW_SITES)
+		site_record_watch(site);
 	return r;
 }
 
@@ -281,13 +300,14 @@ static int draw_blueprint(struct blueprint *blueprint)
 	return 0;
 }
 
-static int find_route(const struct daemon *daemon, struct site_node *node, uint32_t rail,
-		      struct fault *fault)
+int site_route_find(const struct daemon *daemon, struct site_node *node, uint32_t rail,
+		    struct fault *fault)
 {
 	const struct node_card *own = &daemon->peers.card,
 			       *other = peers_card(&daemon->peers, node->node);
 
 	node->rails = route_rails(own, other, rail);
+	node->is_all_rdma = true;
 	for_each_bit(each, node->rails) {
 		struct fault why;
 		int transport = route_transport(own, other, (uint32_t)each, &why);
@@ -297,6 +317,7 @@ static int find_route(const struct daemon *daemon, struct site_node *node, uint3
 			return transport;
 		}
 		node->needs_pins |= transport != TRANSPORT_TCP;
+		node->is_all_rdma &= transport != TRANSPORT_TCP;
 	}
 	return 0;
 }
@@ -307,12 +328,13 @@ int site_records_prepare(struct daemon *daemon, const struct roster *roster,
 	struct blueprint blueprint = { .roster = roster, .clients = clients };
 	int r = draw_blueprint(&blueprint);
 
-	for (uint32_t i = 0; r == 0 && i < roster->node_count; i++)
-		r = peers_meet(&daemon->peers, &roster->nodes[i], roster->gatherer);
+	if (r == 0)
+		r = company_meet(&daemon->peers, roster->nodes, roster->node_count,
+				 blueprint.topology->sites, roster->gatherer);
 	if (r < 0)
 		system_fault(fault, r, "follow the roster");
 	for (uint32_t site = 0; r == 0 && site < blueprint.topology->sites; site++)
-		r = find_route(daemon, &blueprint.nodes[site], roster->rail, fault);
+		r = site_route_find(daemon, &blueprint.nodes[site], roster->rail, fault);
 	for (uint32_t site = 0; r == 0 && site < blueprint.topology->sites; site++)
 		if (blueprint.nodes[site].node == daemon->peers.card.node)
 			r = add_site(daemon, &blueprint, site, fault);
@@ -397,8 +419,10 @@ void member_record_admit(struct member_record *member, uint32_t serial)
 			    .local = local_index(member) },
 	};
 
+	trace_member_admitted(member);
 	client_answer(member->client, &answer, &(struct control_fds){ 1, { site->segment_fd } });
 	member_set_state(member, MEMBER_ADMITTED);
+	crew_admit(site->crew);
 	if (member == site->members)
 		record_creation(site);
 }
@@ -407,6 +431,7 @@ void member_record_leave(struct member_record *member)
 {
 	member_set_state(member, MEMBER_GONE);
 	member_record_command(member, &(struct engine_command){ .kind = ENGINE_MEMBER_GONE });
+	domains_refund(member);
 }
 
 static bool is_admitted_as(const struct client *client, const struct member_record *member)

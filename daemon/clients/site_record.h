@@ -20,6 +20,7 @@ struct member_record {
 	struct list node;      /* in the client's members, until it has gone */
 	uint32_t rank;
 	enum member_state state;
+	struct list domains; /* their charges */
 };
 
 struct site_record {
@@ -41,6 +42,9 @@ struct site_record {
 	uint32_t *site_of;	  /* by rank */
 	struct tuning tuning;
 	struct share_terms terms;
+	struct crew *crew; /* NULL without a wiring */
+
+	struct site_watch watch; /* as the engine last said */
 
 	struct list exposures;
 	struct list pins; /* of the segment */
@@ -62,6 +66,8 @@ void site_records_fini(struct daemon *daemon);
 int site_records_prepare(struct daemon *daemon, const struct roster *roster,
 			 struct client *const *clients, struct fault *fault);
 void site_records_discard(struct daemon *daemon, uint64_t communicator);
+/* Asks for a sign of life from the nodes that the site watches. */
+void site_record_watch(const struct site_record *site);
 /* Tells the proxies of the sites whose terms have changed. */
 void site_records_renew_terms(struct daemon *daemon);
 /* After the clients. Loading gives each site to its proxy. */
@@ -77,6 +83,10 @@ struct member_record *site_record_seat(struct site_record *site, struct client *
 int site_record_start(struct site_record *site);
 /* The proxy has released the site. */
 void site_record_free(struct site_record *site);
+
+/* Fills in the way to a node that is known, for a site on `rail`. */
+int site_route_find(const struct daemon *daemon, struct site_node *node, uint32_t rail,
+		    struct fault *fault);
 
 /* The client's place, as `rank`, in a communicator that has been prepared; or NULL. */
 struct member_record *member_record_prepared(const struct client *client, uint64_t communicator,

@@ -15,6 +15,17 @@
 #include "daemon/service/service.h"
 #include "daemon/status/journal.h"
 #include "daemon/status/reader.h"
+#include "gpu/device.h"
+
+/* As after a driver's package is upgraded: running processes go on, and no other can start CUDA. */
+static int check_cuda(struct fault *fault)
+{
+	struct fault cause;
+
+	if (gpu_count(&cause) >= 0)
+		return 0;
+	return fault_set(fault, cause.code, "jobs would lose their device memory: %s", cause.text);
+}
 
 bool handover_is_only_asked(int *result, struct fault *fault)
 {
@@ -23,8 +34,11 @@ bool handover_is_only_asked(int *result, struct fault *fault)
 	if (!formats)
 		return false;
 	*result = formats_check(formats, fault);
+	if (*result == 0 && getenv(GPUS_VARIABLE))
+		*result = check_cuda(fault);
 	if (*result == 0)
 		fputs(ACCEPTANCE, stdout);
+	fflush(stdout); /* a driver can take long to exit */
 	return true;
 }
 
@@ -42,6 +56,42 @@ static void find_own_program(struct handover *handover)
 		snprintf(handover->program, sizeof(handover->program), "%s", name);
 }
 
+/* What the environment said of the predecessor, until the cover has said it too. */
+static struct {
+	int parcel, program_fd;
+	char program[PATH_MAX];
+} way_back = { -1, -1, "" };
+
+static void find_way_back(void)
+{
+	const char *parcel = getenv(PARCEL_VARIABLE), *predecessor = getenv(PREDECESSOR_VARIABLE);
+	char *name;
+
+	if (!parcel || !predecessor)
+		return;
+	way_back.parcel = (int)strtol(parcel, NULL, 10);
+	way_back.program_fd = (int)strtol(predecessor, &name, 10);
+	text_copy(way_back.program, sizeof(way_back.program), name + (*name == ' '));
+	unsetenv(PREDECESSOR_VARIABLE);
+}
+
+static void bring_back(const struct config *config, const struct fault *fault, const char *program,
+		       int program_fd, int parcel)
+{
+	struct fault refusal;
+
+	fault_set(&refusal, fault->code, "%s could not take over, so the old daemon goes on: %s",
+		  config->argv[0], fault->text);
+	if (program_fd >= 0 && setenv(REFUSAL_VARIABLE, refusal.text, 1) == 0)
+		exec_with_parcel(config, program, program_fd, parcel);
+}
+
+void handover_retreat(const struct config *config, const struct fault *fault)
+{
+	find_way_back();
+	bring_back(config, fault, way_back.program, way_back.program_fd, way_back.parcel);
+}
+
 static int take_parcel(struct handover *handover)
 {
 	const char *number = getenv(PARCEL_VARIABLE), *refusal = getenv(REFUSAL_VARIABLE);
@@ -51,6 +101,7 @@ static int take_parcel(struct handover *handover)
 		fault_set(&handover->refusal, -ECANCELED, "%s", refusal);
 		prctl(PR_SET_NAME, "raild"); /* it was started by a descriptor's number */
 	}
+	find_way_back();
 	unsetenv(PARCEL_VARIABLE);
 	unsetenv(REFUSAL_VARIABLE);
 	return fcntl(parcel, F_SETFD, FD_CLOEXEC) < 0 ? -1 : parcel;
@@ -62,6 +113,7 @@ static void discard_parcel(struct handover *handover)
 		service_drop_parcel(handover->daemon);
 	descriptor_close(&handover->parcel);
 	descriptor_close(&handover->cover.program_fd);
+	descriptor_close(&way_back.program_fd);
 	descriptor_close(&handover->cover.requester);
 	archive_file_free(&handover->file);
 	handover->root = (struct archive){ &handover->file, NULL };
@@ -83,6 +135,8 @@ int handover_start(struct daemon *daemon, struct fault *fault)
 		return 0;
 	handover->root = parcel_open(handover->parcel, &handover->file);
 	cover_keep(&handover->cover, handover->root);
+	if (handover->cover.program_fd >= 0)
+		descriptor_close(&way_back.program_fd);
 	/* A program that has been brought back has no config to start afresh with. */
 	if (!handover->refusal.code && handover->cover.paused_ns &&
 	    clock_now_ns() - handover->cover.paused_ns > HANDOVER_PATIENCE_NS) {
@@ -142,17 +196,13 @@ void handover_accept(struct daemon *daemon)
 void handover_decline(struct daemon *daemon, const struct fault *fault)
 {
 	struct handover *handover = daemon->handover;
-	struct fault refusal;
 
 	if (!handover || handover->parcel < 0)
 		return;
-	if (handover->cover.program_fd >= 0 && !handover->refusal.code) {
-		fault_set(&refusal, fault->code,
-			  "%s could not take over, so the old daemon goes on: %s",
-			  handover->program, fault->text);
-		setenv(REFUSAL_VARIABLE, refusal.text, 1);
-		exec_with_parcel(daemon->config, handover->cover.program,
-				 handover->cover.program_fd, handover->parcel);
+	if (!handover->refusal.code) {
+		bring_back(daemon->config, fault, handover->cover.program,
+			   handover->cover.program_fd, handover->parcel);
+		handover_retreat(daemon->config, fault);
 	}
 	/* Half-loaded state is not fit for a teardown. The jobs see their daemon die. */
 	log_error("cannot take over the last daemon's jobs: %s", fault->text);

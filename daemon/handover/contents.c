@@ -7,6 +7,7 @@
 
 #include "base/log.h"
 #include "daemon/config_change.h"
+#include "daemon/gpus/gpus.h"
 #include "daemon/handover/formats.h"
 #include "daemon/handover/parcel.h"
 #include "daemon/handover/parts.h"
@@ -56,10 +57,12 @@ static void save_own_config(const struct daemon *daemon, struct archive root)
 
 static void load_own_config(struct config *config, struct archive root)
 {
+	const struct cabling *cabling = config->cabling;
 	char **argv = config->argv;
 
 	archive_bytes(root, "own_config", config, sizeof(*config));
 	config->argv = argv;
+	config->cabling = cabling;
 }
 
 static void keep_settings(struct daemon *daemon, struct archive root)
@@ -78,6 +81,7 @@ static void keep_early(struct daemon *daemon, struct archive root)
 
 static void keep_late(struct daemon *daemon, struct archive root)
 {
+	gpus_keep(daemon, archive_enter(root, "gpus"));
 	peers_keep(daemon, archive_enter(root, "peers"));
 	if (!archive_failed(root))
 		clients_keep(daemon, archive_enter(root, "clients"));
@@ -136,6 +140,7 @@ int contents_pack(struct daemon *daemon, int requester, struct fault *fault)
 
 	snprintf(cover.program, sizeof(cover.program), "%s", daemon->handover->program);
 	checkups_stop(daemon);
+	traces_end(daemon);
 	if (archive_check(root, proxies_park(&daemon->proxies), "fence the links")) {
 		cover_keep(&cover, root);
 		save_own_config(daemon, root);
@@ -160,22 +165,40 @@ void contents_take_back(struct daemon *daemon, int parcel)
 	go_on(daemon);
 }
 
+static int exec_successor(const struct config *config, const char *own_name)
+{
+	static char way_back[sizeof(PREDECESSOR_VARIABLE) + PATH_MAX + 16];
+	int own = open("/proc/self/exe", O_RDONLY), r;
+
+	snprintf(way_back, sizeof(way_back), PREDECESSOR_VARIABLE "=%d %s", own, own_name);
+	if (own < 0 || putenv(way_back) == 0)
+		execv(config->argv[0], config->argv);
+	r = -errno;
+	unsetenv(PREDECESSOR_VARIABLE);
+	descriptor_close(&own);
+	return r;
+}
+
 int exec_with_parcel(const struct config *config, const char *program, int program_fd, int parcel)
 {
-	char *own_name = config->argv[0], number[16];
+	static char
+		variable[sizeof(PARCEL_VARIABLE) + 16]; /* setenv() would keep a copy for good */
+	char *own_name = config->argv[0];
 	int r;
 
-	snprintf(number, sizeof(number), "%d", parcel);
-	setenv(PARCEL_VARIABLE, number, 1);
+	snprintf(variable, sizeof(variable), PARCEL_VARIABLE "=%d", parcel);
+	if (putenv(variable) != 0)
+		return -errno;
 	/* A library's descriptor would otherwise stay open, with its hardware, for good. */
 	close_range(STDERR_FILENO + 1, ~0U, CLOSE_RANGE_CLOEXEC);
 	fcntl(parcel, F_SETFD, 0);
 	config->argv[0] = (char *)program;
-	if (program_fd < 0)
-		execv(program, config->argv);
-	else
+	if (program_fd < 0) {
+		r = exec_successor(config, own_name);
+	} else {
 		fexecve(program_fd, config->argv, environ);
-	r = -errno;
+		r = -errno;
+	}
 	config->argv[0] = own_name;
 	unsetenv(PARCEL_VARIABLE);
 	return r;

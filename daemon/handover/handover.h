@@ -32,6 +32,8 @@ int handover_load_late(struct daemon *daemon, struct fault *fault);
 void handover_accept(struct daemon *daemon);
 /* It could not start. If there was a predecessor, brings it back in this process, or else exits. */
 void handover_decline(struct daemon *daemon, const struct fault *fault);
+/* The same, after a failure so early that there is no daemon. Otherwise it returns. */
+void handover_retreat(const struct config *config, const struct fault *fault);
 void handover_stop(struct daemon *daemon);
 
 /* ---- The predecessor ---- */

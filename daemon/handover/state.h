@@ -10,7 +10,12 @@
 #define HANDOVER_PATIENCE_NS (20 * NS_PER_S)
 
 #define PARCEL_VARIABLE "RAIL_HANDOVER_FD"
+/* Beside that, "FD NAME" of the predecessor's program, for a successor that cannot read the cover.
+ */
+#define PREDECESSOR_VARIABLE "RAIL_HANDOVER_FROM"
 #define CHECK_VARIABLE "RAIL_HANDOVER_CHECK"
+/* Beside that, if the parcel would have device memory. */
+#define GPUS_VARIABLE "RAIL_HANDOVER_GPUS"
 #define REFUSAL_VARIABLE "RAIL_HANDOVER_REFUSED"
 #define ACCEPTANCE "raild would take over\n"
 

@@ -13,6 +13,7 @@
 
 #include "base/log.h"
 #include "daemon/bpf/bypass.h"
+#include "daemon/gpus/gpus.h"
 #include "daemon/handover/formats.h"
 #include "daemon/handover/state.h"
 #include "daemon/service/service.h"
@@ -87,7 +88,7 @@ static void on_deadline(struct timer *timer)
 }
 
 /* The environment is changed in a copy, since other threads may be reading it. */
-static int spawn(const struct config *config, struct audition *audition, int output)
+static int spawn(const struct daemon *daemon, struct audition *audition, int output)
 {
 	char question[sizeof(CHECK_VARIABLE "=") + FORMATS_TEXT_BYTES] = CHECK_VARIABLE "=";
 	posix_spawn_file_actions_t actions;
@@ -98,20 +99,22 @@ static int spawn(const struct config *config, struct audition *audition, int out
 
 	while (environ[count])
 		count++;
-	variables = calloc(count + 2, sizeof(*variables));
+	variables = calloc(count + 3, sizeof(*variables));
 	if (!variables)
 		return -ENOMEM;
 	formats_describe(question + strlen(question));
 	variables[0] = question;
 	memcpy(variables + 1, environ, count * sizeof(*variables));
+	if (gpus_are_in_use(daemon->gpus))
+		variables[count + 1] = (char *)GPUS_VARIABLE "=1";
 	posix_spawn_file_actions_init(&actions);
 	posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
 	posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
 	posix_spawn_file_actions_adddup2(&actions, output, STDERR_FILENO);
 	posix_spawnattr_init(&attributes);
 	posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
-	r = -posix_spawn(&audition->pid, audition->program, &actions, &attributes, config->argv,
-			 variables);
+	r = -posix_spawn(&audition->pid, audition->program, &actions, &attributes,
+			 daemon->config->argv, variables);
 	posix_spawnattr_destroy(&attributes);
 	posix_spawn_file_actions_destroy(&actions);
 	free(variables);
@@ -126,7 +129,7 @@ static int begin(struct daemon *daemon, struct audition *audition)
 
 	if (pipe2(ends, O_CLOEXEC) < 0)
 		return -errno;
-	r = spawn(daemon->config, audition, ends[1]);
+	r = spawn(daemon, audition, ends[1]);
 	close(ends[1]);
 	if (r < 0) {
 		close(ends[0]);

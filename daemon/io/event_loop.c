@@ -6,7 +6,8 @@
 
 int event_loop_init(struct event_loop *loop)
 {
-	list_init(&loop->timers);
+	for (size_t i = 0; i < TIMER_LISTS; i++)
+		list_init(&loop->timers[i]);
 	loop->batch_count = 0;
 	loop->epoll = epoll_create1(EPOLL_CLOEXEC);
 	return loop->epoll < 0 ? -errno : 0;
@@ -17,9 +18,22 @@ void event_loop_fini(struct event_loop *loop)
 	close(loop->epoll);
 }
 
+struct timer *event_loop_soonest(const struct event_loop *loop)
+{
+	struct timer *found = NULL;
+
+	for (size_t i = 0; i < TIMER_LISTS; i++) {
+		struct timer *first = list_first(&loop->timers[i], struct timer, node);
+
+		if (first && (!found || first->due_ns < found->due_ns))
+			found = first;
+	}
+	return found;
+}
+
 static int sleep_ms(const struct event_loop *loop)
 {
-	const struct timer *first = list_first(&loop->timers, struct timer, node);
+	const struct timer *first = event_loop_soonest(loop);
 	uint64_t now_ns = clock_now_ns();
 
 	if (!first)
@@ -48,7 +62,7 @@ int event_loop_turn(struct event_loop *loop)
 	loop->batch_count = 0;
 
 	now_ns = clock_now_ns();
-	while ((timer = list_first(&loop->timers, struct timer, node)) && timer->due_ns <= now_ns) {
+	while ((timer = event_loop_soonest(loop)) && timer->due_ns <= now_ns) {
 		timer_cancel(timer);
 		timer->fire(timer);
 	}
@@ -102,15 +116,27 @@ void timer_init(struct timer *timer, struct event_loop *loop, void (*fire)(struc
 	*timer = (struct timer){ .loop = loop, .fire = fire };
 }
 
+/* Each has four times the delays of the one before, from 1 ms. */
+static struct list *list_for(struct event_loop *loop, uint64_t due_ns)
+{
+	uint64_t now_ns = clock_now_ns();
+	size_t i = 0;
+
+	while (i < TIMER_LISTS - 1 && due_ns >= now_ns + (NS_PER_MS << 2 * i))
+		i++;
+	return &loop->timers[i];
+}
+
 void timer_set(struct timer *timer, uint64_t due_ns)
 {
-	struct list *head = &timer->loop->timers, *next = head;
+	struct list *head, *next;
 
 	if (timer_pending(timer) && timer->due_ns == due_ns)
 		return;
 	timer_cancel(timer);
 	if (due_ns == NEVER)
 		return;
+	next = head = list_for(timer->loop, due_ns);
 	while (next->prev != head && CONTAINER_OF(next->prev, struct timer, node)->due_ns > due_ns)
 		next = next->prev;
 	timer->due_ns = due_ns;

@@ -7,10 +7,13 @@
 #include "base/list.h"
 
 #define EVENT_BATCH 64
+#define TIMER_LISTS 9
 
 struct event_loop {
 	int epoll;
-	struct list timers; /* soonest first */
+	/* By the length of their delay, and each list soonest first. A timer is then seldom due
+	 * before the last of its list, however many peers have one running. */
+	struct list timers[TIMER_LISTS];
 	struct epoll_event batch[EVENT_BATCH];
 	int batch_count;
 };
@@ -35,6 +38,8 @@ int event_loop_init(struct event_loop *loop);
 void event_loop_fini(struct event_loop *loop);
 /* Sleeps until something is ready or due, and runs its callbacks. */
 int event_loop_turn(struct event_loop *loop);
+/* The timer that is due first, or NULL. */
+struct timer *event_loop_soonest(const struct event_loop *loop);
 
 /* Takes the descriptor, even on failure. */
 int watch_start(struct watch *watch, struct event_loop *loop, int fd, uint32_t events,

@@ -37,13 +37,17 @@ void descriptor_limit_raise(void)
 	setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-/* The kernel gives out the lowest free number, so all below this one are in use. */
-int descriptor_afford(int fd)
+uint64_t descriptors_for_jobs(void)
 {
 	uint64_t limit = descriptor_limit();
 
-	limit -= MIN(limit / 4, MOST_SPARE_DESCRIPTORS);
-	return (uint64_t)fd < MIN(limit, MOST_KEPT_DESCRIPTORS) ? 0 : -EMFILE;
+	return MIN(limit - MIN(limit / 4, MOST_SPARE_DESCRIPTORS), MOST_KEPT_DESCRIPTORS);
+}
+
+/* The kernel gives out the lowest free number, so all below this one are in use. */
+int descriptor_afford(int fd)
+{
+	return (uint64_t)fd < descriptors_for_jobs() ? 0 : -EMFILE;
 }
 
 int shared_map(int fd, uint64_t bytes, void **memory)

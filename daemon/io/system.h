@@ -7,6 +7,8 @@
 void descriptor_close(int *fd);
 uint64_t descriptor_limit(void);
 void descriptor_limit_raise(void);
+/* How many may be open, the daemon's own among them, before jobs are refused more. */
+uint64_t descriptors_for_jobs(void);
 /* Zero if the daemon can keep this new descriptor for a job and still hand over; else -EMFILE. */
 int descriptor_afford(int fd);
 

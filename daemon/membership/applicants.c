@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "daemon/membership/protocol.h"
+#include "plan/packed/packed.h"
 
 int membership_apply(struct membership *membership, struct applicant *applicant,
 		     const struct node_card *gatherer, uint64_t deadline_ns, uint64_t now_ns)
@@ -104,8 +105,29 @@ static bool roster_is_sound(const struct roster_message *message, size_t bytes)
 	return message->size && message->size <= COMM_MAX_RANKS &&
 	       message->node_count <= message->size && message->rail < MAX_RAILS &&
 	       message->communicator && !(message->communicator & SITE_INDEX_MASK) &&
-	       message->tuning.slots && message->tuning.slots <= MAX_SLOTS &&
-	       bytes == roster_message_bytes(message->node_count, message->size);
+	       tuning_is_valid(&message->tuning) &&
+	       (message->annex_bytes || !tuning_packs(&message->tuning)) &&
+	       message->annex_bytes <= bytes &&
+	       bytes - message->annex_bytes ==
+		       roster_message_bytes(message->node_count, message->size);
+}
+
+static uint32_t own_index(const struct membership *membership, const struct roster *roster)
+{
+	uint32_t index = 0;
+
+	while (index < roster->node_count && roster->nodes[index].node != membership->node)
+		index++;
+	return index;
+}
+
+/* It may come both down the tree and by the detour. */
+static bool is_prepared(const struct membership *membership, const struct roster *roster)
+{
+	list_for_each(applicant, &membership->applicants, struct applicant, node)
+		if (applicant->communicator == roster->communicator)
+			return true;
+	return false;
 }
 
 int applicants_on_roster(struct membership *membership, const struct node_card *from,
@@ -115,25 +137,22 @@ int applicants_on_roster(struct membership *membership, const struct node_card *
 		.kind = MEMBERSHIP_READY,
 		.communicator = message->communicator,
 	};
-	struct roster roster = {
-		.communicator = message->communicator,
-		.gatherer = from->node,
-		.size = message->size,
-		.node_count = message->node_count,
-		.rail = message->rail,
-		.tuning = message->tuning,
-		.nodes = (const struct node_card *)(message + 1),
-	};
+	struct roster roster;
 
 	if (!roster_is_sound(message, bytes))
 		return -EPROTO;
-	roster.seats = (const struct roster_seat *)(roster.nodes + roster.node_count);
-	for (uint32_t rank = 0; rank < roster.size; rank++)
+	roster = roster_read(message, bytes, from->node);
+	for (uint32_t rank = 0; rank < message->size; rank++)
 		if (roster.seats[rank].node >= roster.node_count)
 			return -EPROTO;
-	text_copy(roster.name, sizeof(roster.name), message->name);
+	if (is_prepared(membership, &roster))
+		return 0;
 	prepare(membership, &roster, &ready.refusal);
-	membership_send(membership, from->node, &ready, sizeof(ready));
+	membership_send(membership, roster.gatherer, &ready, sizeof(ready));
+	/* Only now are the other nodes known. After a refusal, they need no roster. */
+	if (message->gatherer && !ready.refusal.code)
+		roster_pass_on(membership, message, bytes,
+			       (own_index(membership, &roster) + 1) * ROSTER_FAN);
 	return 0;
 }
 

@@ -26,12 +26,16 @@ struct gathering {
 	uint32_t joined;
 	uint32_t slots; /* the least so far */
 	uint64_t deadline_ns;
-	uint64_t communicator; /* nonzero once the roster is out */
+	uint64_t detour_ns;    /* when the roster goes straight to the unready; or zero */
+	uint64_t communicator; /* nonzero once every seat is taken */
+	bool is_canvassing;    /* the roster is not out yet */
 	struct fault failure;  /* in a tombstone, what late arrivals are told */
 	struct attendee *attendees;
+	struct map seat_by_node; /* one of each attendee's */
 	uint32_t attendee_count, ready_count;
 	struct seat seats[]; /* by rank */
 };
 
-/* The roster of a full gathering, of roster_message_bytes(); the caller frees it. */
-struct roster_message *roster_compose(const struct gathering *gathering, uint64_t communicator);
+/* The roster of a full gathering, with the annex unless that is NULL. The caller frees it. */
+struct roster_message *roster_compose(const struct gathering *gathering,
+				      const struct roster_annex *annex, size_t *bytes);

@@ -17,6 +17,7 @@
 static void gathering_free(struct gathering *gathering)
 {
 	list_remove(&gathering->node);
+	map_clear(&gathering->seat_by_node);
 	free(gathering->attendees);
 	free(gathering);
 }
@@ -45,10 +46,9 @@ static struct gathering *find_by_key(const struct list *list, const uint8_t *key
 
 static struct attendee *find_attendee(const struct gathering *gathering, uint64_t node)
 {
-	for (uint32_t i = 0; i < gathering->attendee_count; i++)
-		if (gathering->attendees[i].card.node == node)
-			return &gathering->attendees[i];
-	return NULL;
+	const struct seat *seat = map_get(&gathering->seat_by_node, node);
+
+	return seat ? &gathering->attendees[seat->attendee] : NULL;
 }
 
 static const struct node_card *node_of(const struct gathering *gathering, uint32_t rank)
@@ -122,24 +122,76 @@ static void conclude_with_tombstone(struct membership *membership, struct gather
 	membership_wake_by(membership, gathering->deadline_ns);
 }
 
-static void send_roster(struct membership *membership, struct gathering *gathering, uint64_t now_ns)
+static bool host_canvasses(const struct membership *membership, const struct gathering *gathering,
+			   const struct roster_message *message, size_t bytes)
 {
-	struct roster_message *roster;
+	struct roster roster = roster_read(message, bytes, membership->node);
 
-	while (!gathering->communicator)
-		gathering->communicator =
-			membership->host.random(membership->host.context) & ~SITE_INDEX_MASK;
-	roster = roster_compose(gathering, gathering->communicator);
+	return membership->host.canvass &&
+	       membership->host.canvass(membership->host.context, &roster, gathering->seats[0].uid);
+}
+
+static void send_to_unready(const struct membership *membership, const struct gathering *gathering,
+			    const struct roster_message *roster, size_t bytes)
+{
+	for (uint32_t i = 0; i < gathering->attendee_count; i++)
+		if (!gathering->attendees[i].ready)
+			membership_send(membership, gathering->attendees[i].card.node, roster,
+					bytes);
+}
+
+static void send_down_tree(struct membership *membership, struct gathering *gathering,
+			   struct roster_message *roster, size_t bytes, uint64_t now_ns)
+{
+	roster->gatherer = membership->node;
+	roster_pass_on(membership, roster, bytes, 0);
+	gathering->detour_ns = now_ns + ROSTER_DETOUR_NS;
+	membership_wake_by(membership, gathering->detour_ns);
+}
+
+/* Without the memory, the tree may still get there. */
+static void take_detour(const struct membership *membership, struct gathering *gathering)
+{
+	size_t bytes;
+	struct roster_message *roster = roster_compose(gathering, NULL, &bytes);
+
+	gathering->detour_ns = 0;
+	if (roster)
+		send_to_unready(membership, gathering, roster, bytes);
+	free(roster);
+}
+
+/* Sends it, unless it is new and the host wants to canvass first. Returns whether all is well. */
+static bool offer_roster(struct membership *membership, struct gathering *gathering,
+			 const struct roster_annex *annex, uint64_t now_ns)
+{
+	size_t bytes;
+	struct roster_message *roster = roster_compose(gathering, annex, &bytes);
+
 	if (!roster) {
 		fault_set(&gathering->failure, -ENOMEM, "the gathering daemon has no memory");
 		conclude(membership, gathering);
-		return;
+		return false;
 	}
 	gathering->deadline_ns = MAX(gathering->deadline_ns, now_ns + PREPARE_GRACE_NS);
-	for (uint32_t i = 0; i < gathering->attendee_count; i++)
-		membership_send(membership, gathering->attendees[i].card.node, roster,
-				roster_message_bytes(roster->node_count, roster->size));
+	gathering->is_canvassing =
+		!gathering->is_canvassing && host_canvasses(membership, gathering, roster, bytes);
+	/* An annex is not kept, so a roster that has one could take no detour. */
+	if (!gathering->is_canvassing && !annex && gathering->attendee_count > ROSTER_DIRECT_NODES)
+		send_down_tree(membership, gathering, roster, bytes, now_ns);
+	else if (!gathering->is_canvassing)
+		send_to_unready(membership, gathering, roster, bytes);
 	free(roster);
+	return true;
+}
+
+static bool begin_roster(struct membership *membership, struct gathering *gathering,
+			 uint64_t now_ns)
+{
+	while (!gathering->communicator)
+		gathering->communicator =
+			membership->host.random(membership->host.context) & ~SITE_INDEX_MASK;
+	return offer_roster(membership, gathering, NULL, now_ns);
 }
 
 static struct gathering *gathering_new(struct membership *membership,
@@ -158,7 +210,8 @@ static struct gathering *gathering_new(struct membership *membership,
 	return gathering;
 }
 
-static struct attendee *attendee_get(struct gathering *gathering, const struct node_card *card)
+static struct attendee *attendee_get(struct gathering *gathering, const struct node_card *card,
+				     uint32_t rank)
 {
 	struct attendee *attendee = find_attendee(gathering, card->node);
 
@@ -169,6 +222,8 @@ static struct attendee *attendee_get(struct gathering *gathering, const struct n
 	if (!attendee)
 		return NULL;
 	gathering->attendees = attendee;
+	if (map_put(&gathering->seat_by_node, card->node, &gathering->seats[rank]) < 0)
+		return NULL;
 	attendee += gathering->attendee_count++;
 	*attendee = (struct attendee){ .card = *card, .first_rank = NO_RANK };
 	return attendee;
@@ -178,7 +233,7 @@ static int take_seat(struct gathering *gathering, const struct node_card *from,
 		     const struct join_message *message, uint64_t now_ns)
 {
 	const struct application *application = &message->application;
-	struct attendee *attendee = attendee_get(gathering, from);
+	struct attendee *attendee = attendee_get(gathering, from, application->rank);
 
 	if (!attendee)
 		return -ENOMEM;
@@ -275,7 +330,7 @@ int gatherings_on_join(struct membership *membership, const struct node_card *fr
 	} else {
 		membership_wake_by(membership, gathering->deadline_ns);
 		if (gathering->joined == application->size)
-			send_roster(membership, gathering, now_ns);
+			begin_roster(membership, gathering, now_ns);
 	}
 	return 0;
 }
@@ -314,6 +369,15 @@ static struct gathering *find_by_communicator(const struct membership *membershi
 	return NULL;
 }
 
+bool membership_canvassed(struct membership *membership, uint64_t communicator,
+			  const struct roster_annex *annex, uint64_t now_ns)
+{
+	struct gathering *gathering = find_by_communicator(membership, communicator);
+
+	return gathering && gathering->is_canvassing &&
+	       offer_roster(membership, gathering, annex, now_ns);
+}
+
 void gatherings_on_ready(struct membership *membership, const struct node_card *from,
 			 const struct ready_message *message)
 {
@@ -321,7 +385,7 @@ void gatherings_on_ready(struct membership *membership, const struct node_card *
 	struct attendee *attendee = gathering ? find_attendee(gathering, from->node) : NULL;
 	struct fault refusal;
 
-	if (!attendee || attendee->ready)
+	if (!attendee || attendee->ready || gathering->is_canvassing)
 		return;
 	if (message->refusal.code) {
 		fault_import(&refusal, &message->refusal);
@@ -385,7 +449,15 @@ static void explain_timeout(struct gathering *gathering)
 void gatherings_expire(struct membership *membership, uint64_t now_ns)
 {
 	list_for_each_safe(gathering, &membership->gatherings, struct gathering, node) {
+		/* A handover cut its canvass short. */
+		if (gathering->joined == gathering->first.size && !gathering->communicator &&
+		    !begin_roster(membership, gathering, now_ns))
+			continue;
 		if (now_ns < gathering->deadline_ns) {
+			if (now_ns < gathering->detour_ns)
+				membership_wake_by(membership, gathering->detour_ns);
+			else if (gathering->detour_ns)
+				take_detour(membership, gathering);
 			membership_wake_by(membership, gathering->deadline_ns);
 			continue;
 		}

@@ -48,9 +48,14 @@ static void keep_seat(struct seat *seat, struct archive archive)
 
 static void keep_progress(struct gathering *gathering, struct archive archive)
 {
+	/* A canvass is not kept: the next daemon begins another, under another id. */
+	uint64_t none = 0;
+
 	archive_number(archive, "slots", &gathering->slots);
 	archive_number(archive, "deadline_ns", &gathering->deadline_ns);
-	archive_number(archive, "communicator", &gathering->communicator);
+	archive_number(archive, "communicator",
+		       gathering->is_canvassing ? &none : &gathering->communicator);
+	archive_number(archive, "detour_ns", &gathering->detour_ns);
 	archive_fault(archive, "failure", &gathering->failure);
 }
 
@@ -103,7 +108,14 @@ static bool load_seats(struct gathering *gathering, struct archive archive)
 		    !ends_or_is_a_rank(gathering, seat.next_rank))
 			return false;
 		gathering->seats[rank] = seat;
-		gathering->joined += seat.ticket != 0;
+		if (!seat.ticket)
+			continue;
+		gathering->joined++;
+		archive_check(archive,
+			      map_put(&gathering->seat_by_node,
+				      gathering->attendees[seat.attendee].card.node,
+				      &gathering->seats[rank]),
+			      "keep a join");
 	}
 	return true;
 }
@@ -147,6 +159,9 @@ void membership_keep(struct membership *membership, struct archive archive)
 		archive_for_each(item, archive, "tombstones")
 			membership->tombstone_count +=
 				load_gathering(&membership->tombstones, item);
+		list_for_each(gathering, &membership->gatherings, struct gathering, node)
+			if (gathering->joined == gathering->first.size && !gathering->communicator)
+				membership_wake_by(membership, 0);
 		return;
 	}
 	list_for_each(gathering, &membership->gatherings, struct gathering, node)

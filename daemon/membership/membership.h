@@ -1,7 +1,8 @@
 /*
  * How ranks become a communicator. Each rank's daemon applies to one gathering daemon. When every
  * seat is taken, that daemon sends the roster to each node, which prepares its sites and says
- * whether it is ready; only then does the verdict admit the ranks, or refuse them all.
+ * whether it is ready; only then does the verdict admit the ranks, or refuse them all. Before the
+ * roster goes out, the host may canvass for relays and add an annex, which membership only carries.
  *
  * A pure state machine: it reads no clock and does no I/O. It needs messages between two nodes to
  * arrive once and in order, until membership_node_lost(). One thread owns it.
@@ -15,6 +16,7 @@
 #include "proxy/archive.h"
 
 #define JOIN_REPORT_ABSENT 64
+#define CANVASS_MOST_NS UINT64_C(500000000)
 
 /* What a rank asks for. It travels to the gathering daemon as it is. */
 struct application {
@@ -54,6 +56,16 @@ struct roster {
 	const struct node_card *nodes;	 /* as received: see node_card_import() */
 	const struct roster_seat *seats; /* by rank */
 	struct applicant **applicants;	 /* by rank; NULL for the ranks of other nodes */
+	const void *annex;		 /* 8-byte aligned */
+	size_t annex_bytes;
+};
+
+/* What a canvass adds to a roster. */
+struct roster_annex {
+	struct tuning tuning;
+	const void *data;
+	size_t bytes;
+	uint32_t rail;
 };
 
 /* No callback may call back into membership. */
@@ -62,7 +74,8 @@ struct membership_host {
 	 */
 	void (*send)(void *context, uint64_t node, const void *message, size_t bytes);
 	uint64_t (*random)(void *context);
-	/* Acquires all that this node's sites need, or nothing. */
+	/* Acquires all that this node's sites need, or nothing. After success, `send` reaches
+	 * every node of the roster. */
 	int (*prepare)(void *context, const struct roster *roster, struct fault *fault);
 	/* No rank anywhere will be admitted to what was prepared. May be repeated. */
 	void (*discard)(void *context, uint64_t communicator);
@@ -70,6 +83,9 @@ struct membership_host {
 	 * prepared and not discarded must leave that site, for others may have been admitted. */
 	void (*finish)(void *context, struct applicant *applicant, const struct fault *fault);
 	void *context;
+	/* Optional; the roster has no applicants, and `uid` is rank 0's. If it returns true, the
+	 * roster waits for membership_canvassed(), which must follow within CANVASS_MOST_NS. */
+	bool (*canvass)(void *context, const struct roster *roster, uint32_t uid);
 };
 
 struct membership {
@@ -115,6 +131,9 @@ int membership_receive(struct membership *membership, const struct node_card *fr
 		       const void *message, size_t bytes, uint64_t now_ns);
 void membership_node_lost(struct membership *membership, uint64_t node, const struct fault *fault,
 			  uint64_t now_ns);
+/* Sends the roster, with the annex if there is one. False if the join has ended meanwhile. */
+bool membership_canvassed(struct membership *membership, uint64_t communicator,
+			  const struct roster_annex *annex, uint64_t now_ns);
 void membership_expire(struct membership *membership, uint64_t now_ns);
 
 static inline bool membership_busy(const struct membership *membership)

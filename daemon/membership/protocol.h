@@ -9,6 +9,16 @@
 #define BACKSTOP_GRACE_NS (2 * PREPARE_GRACE_NS)
 #define VERDICT_TICKETS 64
 
+/*
+ * A roster grows with the nodes, so past ROSTER_DIRECT_NODES it goes down a tree: each node that is
+ * ready passes it on to ROSTER_FAN others. All else goes straight to and from the gathering daemon,
+ * which after ROSTER_DETOUR_NS sends the roster itself to those that have not answered. So a node
+ * on the way holds up no other for long, and is the only one blamed.
+ */
+#define ROSTER_DIRECT_NODES 32
+#define ROSTER_FAN 4
+#define ROSTER_DETOUR_NS (PREPARE_GRACE_NS / 2)
+
 enum membership_kind {
 	/* To the gathering daemon. */
 	MEMBERSHIP_JOIN = 1,
@@ -35,13 +45,15 @@ struct withdraw_message {
 	struct fault fault; /* FAULT_RANK_DEAD is worded by the gathering daemon */
 };
 
-/* Followed by `node_count` node cards and `size` roster seats. */
+/* Followed by `node_count` node cards and `size` roster seats, and any annex. */
 struct roster_message {
 	uint32_t kind;
 	uint32_t size, node_count, rail;
 	uint64_t communicator;
 	struct tuning tuning;
 	char name[NAME_BYTES];
+	uint64_t annex_bytes;
+	uint64_t gatherer; /* if it is to be passed on; otherwise zero, and the sender gathers */
 };
 
 struct ready_message {
@@ -63,6 +75,12 @@ static inline size_t roster_message_bytes(uint32_t node_count, uint32_t size)
 	return sizeof(struct roster_message) + node_count * sizeof(struct node_card) +
 	       size * sizeof(struct roster_seat);
 }
+
+/* A view of a message whose length has been checked. */
+struct roster roster_read(const struct roster_message *message, size_t bytes, uint64_t sender);
+/* Sends it to the nodes from the `first` on that one node serves. */
+void roster_pass_on(const struct membership *membership, const struct roster_message *message,
+		    size_t bytes, uint32_t first);
 
 static inline void membership_send(const struct membership *membership, uint64_t node,
 				   const void *message, size_t bytes)

@@ -1,6 +1,7 @@
 /* Fixes what a communicator keeps for life: its name, sites, rail and tuning. */
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "daemon/membership/gathering.h"
 
@@ -46,22 +47,30 @@ static uint32_t choose_rail(const struct gathering *gathering, uint64_t communic
 	return rails ? (uint32_t)(communicator / (SITE_INDEX_MASK + 1) % rails) : 0;
 }
 
-struct roster_message *roster_compose(const struct gathering *gathering, uint64_t communicator)
+struct roster_message *roster_compose(const struct gathering *gathering,
+				      const struct roster_annex *annex, size_t *bytes)
 {
 	uint32_t node_count = gathering->attendee_count, size = gathering->first.size;
-	struct roster_message *message = calloc(1, roster_message_bytes(node_count, size));
+	size_t annex_at = roster_message_bytes(node_count, size);
+	uint64_t communicator = gathering->communicator;
+	struct roster_message *message;
 	struct node_card *nodes;
 
+	*bytes = annex_at + (annex ? annex->bytes : 0);
+	message = calloc(1, *bytes);
 	if (!message)
 		return NULL;
 	*message = (struct roster_message){
 		.kind = MEMBERSHIP_ROSTER,
 		.size = size,
 		.node_count = node_count,
-		.rail = choose_rail(gathering, communicator),
+		.rail = annex ? annex->rail : choose_rail(gathering, communicator),
 		.communicator = communicator,
-		.tuning = tuning_default(gathering->slots),
+		.tuning = annex ? annex->tuning : tuning_default(gathering->slots),
+		.annex_bytes = *bytes - annex_at,
 	};
+	if (annex)
+		memcpy((char *)message + annex_at, annex->data, annex->bytes);
 	if (gathering->first.name[0])
 		text_copy(message->name, sizeof(message->name), gathering->first.name);
 	else
@@ -75,4 +84,32 @@ struct roster_message *roster_compose(const struct gathering *gathering, uint64_
 		return NULL;
 	}
 	return message;
+}
+
+struct roster roster_read(const struct roster_message *message, size_t bytes, uint64_t sender)
+{
+	struct roster roster = {
+		.communicator = message->communicator,
+		.gatherer = message->gatherer ? message->gatherer : sender,
+		.size = message->size,
+		.node_count = message->node_count,
+		.rail = message->rail,
+		.tuning = message->tuning,
+		.nodes = (const struct node_card *)(message + 1),
+		.annex = (const char *)message + bytes - message->annex_bytes,
+		.annex_bytes = message->annex_bytes,
+	};
+
+	roster.seats = (const struct roster_seat *)(roster.nodes + roster.node_count);
+	text_copy(roster.name, sizeof(roster.name), message->name);
+	return roster;
+}
+
+void roster_pass_on(const struct membership *membership, const struct roster_message *message,
+		    size_t bytes, uint32_t first)
+{
+	const struct node_card *nodes = (const struct node_card *)(message + 1);
+
+	for (uint32_t i = first; i < MIN(first + ROSTER_FAN, message->node_count); i++)
+		membership_send(membership, nodes[i].node, message, bytes);
 }

@@ -7,12 +7,16 @@
 #include <netinet/tcp.h>
 
 #include "base/log.h"
+#include "daemon/peers/cables.h"
 #include "daemon/peers/queue_pair.h"
 #include "daemon/peers/route.h"
 
 #define RETRY_MOST_NS (500 * NS_PER_MS)
 /* A queue pair connects even on a dead rail. It is taken to work if it lasts this long. */
 #define PROVEN_NS (3 * NS_PER_S)
+/* Ends that reject each other's frames would otherwise reconnect as fast as they can. */
+#define STILLBORN_NS (5 * NS_PER_MS)
+#define MOST_STILLBORN 16
 
 static bool dials(const struct peer *peer)
 {
@@ -97,7 +101,10 @@ static void attach(struct data_link *link, uint32_t epoch, struct transport_conn
 		.epoch = epoch,
 		.conn = conn,
 	};
+	struct cable cable;
 
+	if (peer->card.is_cabled && cable_to(peer->peers, peer->card.name, &cable))
+		command.bits_per_s = cable.bits_per_s;
 	link->epoch = epoch;
 	link->tried_epoch = MAX(link->tried_epoch, epoch);
 	link->attached_ns = clock_now_ns();
@@ -170,19 +177,25 @@ static void pursue(struct timer *timer)
 
 void peers_want_link(struct peers *peers, uint64_t node, uint32_t rail, uint32_t epoch)
 {
-	struct peer *peer = map_get(&peers->by_node, node);
+	struct peer *peer = peer_reach(peers, node);
 	struct data_link *link;
 
 	if (!peer || rail >= MAX(peer->card.rail_count, 1))
 		return;
 	link = &peer->links[rail];
 	link->tried_epoch = MAX(link->tried_epoch, epoch);
+	if (link->lost_epoch < link->epoch && epoch >= link->epoch)
+		link->stillborn =
+			clock_now_ns() - link->attached_ns < STILLBORN_NS ? link->stillborn + 1 : 0;
 	link->lost_epoch = MAX(link->lost_epoch, epoch);
 	/* The request may have crossed the connection that answers it. */
 	if (link->epoch > link->lost_epoch || data_link_is_pursued(link))
 		return;
 	if (link->trouble[0] && !has_recovered(link))
 		data_link_retry(link);
+	else if (link->stillborn > MOST_STILLBORN)
+		timer_set_after(&link->retry, MIN((link->stillborn - MOST_STILLBORN) * STILLBORN_NS,
+						  RETRY_MOST_NS));
 	else
 		timer_set_after(&link->retry, 0);
 }
@@ -197,7 +210,7 @@ bool peers_explain_link(const struct peers *peers, uint64_t node, uint32_t rail,
 {
 	const struct peer *peer = map_get(&peers->by_node, node);
 
-	if (!peer || rail >= MAX_RAILS)
+	if (!peer || rail >= peer->link_count)
 		return false;
 	route_transport(&peers->card, &peer->card, rail, reason);
 	*trouble = has_recovered(&peer->links[rail]) ? "" : peer->links[rail].trouble;
@@ -208,7 +221,7 @@ bool peers_find_obstacle(const struct peers *peers, uint64_t node, uint32_t rail
 			 struct link_obstacle *obstacle)
 {
 	const struct peer *peer = map_get(&peers->by_node, node);
-	const struct data_link *link = peer && rail < MAX_RAILS ? &peer->links[rail] : NULL;
+	const struct data_link *link = peer && rail < peer->link_count ? &peer->links[rail] : NULL;
 
 	if (!link)
 		return false;

@@ -155,8 +155,20 @@ static int watch_socket(struct greeting *greeting, struct event_loop *loop,
 	return watch_start(&greeting->watch, loop, fd, events, on_ready);
 }
 
+static int bind_origin(int fd, const struct address *origin)
+{
+	struct address any_port = *origin;
+	struct sockaddr_storage address;
+	socklen_t length;
+
+	any_port.port = 0;
+	length = address_to_socket(&any_port, &address);
+	setsockopt(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, &(int){ 1 }, sizeof(int));
+	return bind(fd, (struct sockaddr *)&address, length);
+}
+
 static int start_connecting(struct greeting *greeting, struct event_loop *loop,
-			    const struct config *config)
+			    const struct config *config, const struct address *origin)
 {
 	struct sockaddr_storage address;
 	socklen_t length = address_to_socket(&greeting->remote, &address);
@@ -164,7 +176,7 @@ static int start_connecting(struct greeting *greeting, struct event_loop *loop,
 
 	if (fd >= 0)
 		own_sockets_add(fd);
-	if (fd >= 0 &&
+	if (fd >= 0 && (!origin || bind_origin(fd, origin) == 0) &&
 	    (connect(fd, (struct sockaddr *)&address, length) == 0 || errno == EINPROGRESS))
 		return watch_socket(greeting, loop, config, fd, EPOLLOUT);
 	r = -errno;
@@ -176,12 +188,20 @@ void greeting_dial(struct greeting *greeting, struct event_loop *loop, const str
 		   const struct address *address, const struct introduction *mine,
 		   void (*done)(struct greeting *greeting))
 {
+	greeting_dial_from(greeting, loop, config, NULL, address, mine, done);
+}
+
+void greeting_dial_from(struct greeting *greeting, struct event_loop *loop,
+			const struct config *config, const struct address *origin,
+			const struct address *address, const struct introduction *mine,
+			void (*done)(struct greeting *greeting))
+{
 	int r;
 
 	*greeting = (struct greeting){ .remote = *address, .mine = *mine, .done = done };
 	handshake_start(&greeting->handshake, SIDE_DIALER, config->key);
 	timer_init(&greeting->timeout, loop, on_timeout);
-	r = start_connecting(greeting, loop, config);
+	r = start_connecting(greeting, loop, config, origin);
 	if (r < 0)
 		fail_socket(greeting, r);
 	timer_set_after(&greeting->timeout, r < 0 ? 0 : DIAL_TIMEOUT_NS);

@@ -33,6 +33,11 @@ static inline uint64_t connection_patience_ns(const struct config *config)
 void greeting_dial(struct greeting *greeting, struct event_loop *loop, const struct config *config,
 		   const struct address *address, const struct introduction *mine,
 		   void (*done)(struct greeting *greeting));
+/* The same from one of this host's addresses, unless `origin` is NULL. */
+void greeting_dial_from(struct greeting *greeting, struct event_loop *loop,
+			const struct config *config, const struct address *origin,
+			const struct address *address, const struct introduction *mine,
+			void (*done)(struct greeting *greeting));
 
 /* Takes `fd`, even on failure, and sets no time limit. `done` is called when the dialer has
  * proved the key or failed to; in the first case greeting_reply() completes the handshake. */

@@ -74,9 +74,11 @@ int handshake_check_proof(const struct handshake *handshake, const char *other, 
 
 	if (crypto_auth_verify(handshake->proofs[side].tag, (const uint8_t *)&transcript,
 			       sizeof(transcript), handshake->key) < 0)
-		return fault_set(fault, HANDSHAKE_OTHER_KEY,
-				 "the daemon at %s has a different cluster key; give every daemon "
-				 "the same file with --key-file or RAIL_KEY_FILE",
-				 other);
+		return fault_set(
+			fault, HANDSHAKE_OTHER_KEY,
+			"the daemon at %s has a different cluster key; give every daemon "
+			"the same file with --key-file or RAIL_KEY_FILE (letter case counts, and "
+			"a binary key must not be copied as text)",
+			other);
 	return 0;
 }

@@ -14,7 +14,7 @@
 #include "daemon/node_card.h"
 
 /* Covers everything that daemons say to each other. The hello's layout never changes. */
-#define WIRE_VERSION 4
+#define WIRE_VERSION 8
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the wire is little-endian");
 
@@ -39,6 +39,7 @@ enum reception {
 	RECEPTION_ACCEPTED = 1,
 	RECEPTION_REFUSED,
 	RECEPTION_FORGOTTEN, /* the listener has given up the session that the dialer names */
+	RECEPTION_MISWIRED,  /* only one of them has a link to the other in its topology */
 };
 
 struct hello {

@@ -21,6 +21,9 @@ static void save_listeners(struct peers *peers, struct archive archive)
 	for (uint32_t rail = 0; rail < peers->card.rail_count; rail++)
 		archive_fd(archive_append(archive, "listeners"), "socket",
 			   &peers->ports[rail].listener.watch.fd);
+	for (uint32_t i = 0; i < peers->cable_port_count; i++)
+		archive_fd(archive_append(archive, "cable_listeners"), "socket",
+			   &peers->cable_ports[i].listener.watch.fd);
 }
 
 static void load_listeners(struct inheritance *inherited, struct archive archive)
@@ -32,6 +35,13 @@ static void load_listeners(struct inheritance *inherited, struct archive archive
 		if (inherited->sockets[rail] < 0)
 			archive_fail(archive, -EPROTO, "the state lacks the listener of rail %u",
 				     rail);
+	}
+	inherited->cable_socket_count =
+		(uint32_t)MIN(archive_count(archive, "cable_listeners"), MAX_CABLE_PORTS);
+	for (uint32_t i = 0; i < inherited->cable_socket_count; i++) {
+		inherited->cable_sockets[i] = -1;
+		archive_fd(archive_item(archive, "cable_listeners", i), "socket",
+			   &inherited->cable_sockets[i]);
 	}
 }
 
@@ -184,6 +194,23 @@ static void load_others(struct peers *peers, struct archive archive)
 	}
 }
 
+static void keep_noted(struct peers *peers, struct archive archive)
+{
+	if (!archive_is_loading(archive)) {
+		list_for_each(noted, &peers->noted, struct noted_card, node)
+			if (!map_get(&peers->by_node, noted->card.node))
+				keep_card(&noted->card, archive_append(archive, "noted"));
+		return;
+	}
+	archive_for_each(item, archive, "noted") {
+		struct node_card card = { 0 };
+
+		keep_card(&card, item);
+		if (!archive_failed(archive) && !peers_card(peers, card.node))
+			archive_check(archive, peers_keep_card(peers, &card), "keep a peer");
+	}
+}
+
 void peers_keep_records(struct peers *peers, struct archive archive)
 {
 	keep_peer(map_get(&peers->by_node, peers->card.node), archive_enter(archive, "self"));
@@ -195,6 +222,7 @@ void peers_keep_records(struct peers *peers, struct archive archive)
 	} else {
 		save_others(peers, archive);
 	}
+	keep_noted(peers, archive);
 	/* Last, since each new record has drawn one. */
 	archive_number(archive, "last_session", &peers->last_session);
 }

@@ -6,15 +6,43 @@
 #include <sys/socket.h>
 
 #define LETTERS_PER_TURN 64
+#define RESERVE_BYTES MIB
 
 _Static_assert(offsetof(struct letter, body) ==
 		       offsetof(struct letter, header) + sizeof(struct letter_header),
 	       "a letter is written with one call");
 
+/* For when malloc() fails: a lost letter costs a peer, or leaves a join waiting for its timeout. */
+static struct {
+	_Alignas(struct letter) char memory[RESERVE_BYTES];
+	size_t used, letters;
+} reserve;
+
+static struct letter *take_from_reserve(size_t bytes)
+{
+	void *letter = reserve.memory + reserve.used;
+
+	if (bytes > RESERVE_BYTES - reserve.used)
+		return NULL;
+	reserve.used += round_up(bytes, _Alignof(struct letter));
+	reserve.letters++;
+	return letter;
+}
+
+void letter_free(struct letter *letter)
+{
+	if ((uintptr_t)letter - (uintptr_t)reserve.memory >= RESERVE_BYTES)
+		free(letter); /* NOLINT(clang-analyzer-unix.Malloc): it is not in the reserve */
+	else if (!--reserve.letters)
+		reserve.used = 0;
+}
+
 struct letter *letter_new(uint32_t kind, const void *body, size_t bytes)
 {
 	struct letter *letter = malloc(sizeof(*letter) + bytes);
 
+	if (!letter)
+		letter = take_from_reserve(sizeof(*letter) + bytes);
 	if (!letter)
 		return NULL;
 	*letter = (struct letter){ .header = { .kind = kind, .bytes = (uint32_t)bytes } };
@@ -61,7 +89,7 @@ void outbox_fini(struct outbox *outbox)
 {
 	outbox_disconnect(outbox);
 	list_for_each_safe(letter, &outbox->unsent, struct letter, node)
-		free(letter);
+		letter_free(letter);
 	list_init(&outbox->unsent);
 }
 
@@ -102,7 +130,7 @@ static void on_outbox_ready(struct watch *watch)
 		if (letter->header.number > outbox->acknowledgement)
 			break;
 		list_remove(&letter->node);
-		free(letter);
+		letter_free(letter);
 	}
 	outbox->acknowledged(outbox);
 }
@@ -137,7 +165,7 @@ void inbox_init(struct inbox *inbox,
 void inbox_disconnect(struct inbox *inbox)
 {
 	watch_close(&inbox->watch);
-	free(inbox->letter);
+	letter_free(inbox->letter);
 	inbox->letter = NULL;
 	inbox->received = 0;
 }
@@ -166,7 +194,7 @@ static int receive_letter(struct inbox *inbox)
 		inbox->last_number = header->number;
 		inbox->deliver(inbox, letter);
 	}
-	free(letter);
+	letter_free(letter);
 	return 0;
 }
 

@@ -21,8 +21,9 @@ struct letter {
 	unsigned char body[]; /* follows the header on the wire as it does here */
 };
 
-/* `body` may be NULL, to be filled in later. The caller frees the letter. */
+/* `body` may be NULL, to be filled in later. */
 struct letter *letter_new(uint32_t kind, const void *body, size_t bytes);
+void letter_free(struct letter *letter);
 
 struct outbox {
 	struct watch watch;

@@ -1,4 +1,6 @@
 peers_sources = files(
+  'cables.c',
+  'company.c',
   'data_link.c',
   'greeting.c',
   'handshake.c',

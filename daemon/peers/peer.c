@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/log.h"
+#include "daemon/peers/cables.h"
 #include "daemon/peers/queue_pair.h"
 
 #define REDIAL_MOST_NS (200 * NS_PER_MS)
@@ -12,7 +13,7 @@
 
 void peer_free(struct peer *peer)
 {
-	for (uint32_t rail = 0; rail < MAX_RAILS; rail++)
+	for (uint32_t rail = 0; rail < peer->link_count; rail++)
 		data_link_fini(&peer->links[rail]);
 	greeting_close(&peer->dial);
 	outbox_fini(&peer->outbox);
@@ -22,6 +23,7 @@ void peer_free(struct peer *peer)
 	timer_cancel(&peer->nudge);
 	timer_cancel(&peer->doom);
 	map_remove(&peer->peers->by_node, peer->card.node);
+	peers_forget_card(peer->peers, peer->card.node);
 	list_remove(&peer->node);
 	free(peer);
 }
@@ -42,9 +44,30 @@ void peer_lose_forgotten(struct peer *peer)
 
 	fault_set(&fault, FAULT_LINK,
 		  "the link to node %s is lost: its daemon heard nothing from node %s for too "
-		  "long (link.timeout)",
+		  "long (link.timeout), or gave it up for a reason that is in its log",
 		  peer->card.name, peer->peers->card.name);
 	peer_lose(peer, &fault);
+}
+
+void peers_give_up(struct peers *peers, uint64_t node, uint32_t rail)
+{
+	struct peer *peer = map_get(&peers->by_node, node);
+	struct fault fault = { 0 };
+
+	if (!peer || peer_is_self(peer))
+		return;
+	fault_set(&fault, FAULT_LINK,
+		  "the link to node %s is lost: what node %s received over rail %u does not fit "
+		  "what went before; check that rail for corruption",
+		  peer->card.name, peers->card.name, rail);
+	peer_lose(peer, &fault);
+}
+
+/* Among point-to-point links, a node that was never reached is likely to be out of reach. */
+static bool may_lack_route(const struct peer *peer)
+{
+	return !peer->their_session && !peer->card.is_cabled &&
+	       (peer->card.has_cables || peer->peers->card.has_cables);
 }
 
 static void on_silence(struct timer *timer)
@@ -55,8 +78,11 @@ static void on_silence(struct timer *timer)
 
 	fault_set(&fault, FAULT_LINK,
 		  "the link to node %s (%s) is lost: no answer for %g s (link.timeout)",
-		  peer->card.name, address_format(&peer->card.rails[0], address),
+		  peer->card.name,
+		  address_format(cables_address_of(peer->peers, &peer->card, 0), address),
 		  (double)peer->peers->config->peer_timeout_ns / NS_PER_S);
+	if (may_lack_route(peer))
+		cables_explain_no_route(peer->peers, peer->card.name, &fault);
 	if (peer->dial.fault.code)
 		fault_append(&fault, "; %s", peer->dial.fault.text);
 	peer_lose(peer, &fault);
@@ -107,8 +133,9 @@ void peer_dial(struct peer *peer, struct greeting *greeting, enum connection_pur
 	       uint32_t rail, uint32_t epoch, void (*done)(struct greeting *greeting))
 {
 	const struct peers *peers = peer->peers;
+	const struct address *address = cables_address_of(peers, &peer->card, rail);
 	struct introduction mine = {
-		.card = peers->card,
+		.card = cables_own_card(peers, &peer->card),
 		.session = peer->session,
 		.expected_node = peer->card.node,
 		.expected_session = peer->their_session,
@@ -117,7 +144,8 @@ void peer_dial(struct peer *peer, struct greeting *greeting, enum connection_pur
 		.epoch = epoch,
 	};
 
-	greeting_dial(greeting, peers->loop, peers->config, &peer->card.rails[rail], &mine, done);
+	greeting_dial_from(greeting, peers->loop, peers->config, cable_origin(peers, address),
+			   address, &mine, done);
 }
 
 /* Why the outcome of a dial shows that the daemon no longer runs, if it does. */
@@ -141,6 +169,19 @@ enum dial_outcome peer_judge_dial(struct peer *peer, struct greeting *greeting)
 	if (death) {
 		fault_set(&fault, FAULT_DAEMON_LOST, "the daemon on node %s is gone: %s at %s",
 			  peer->card.name, death, address_format(&greeting->remote, address));
+		if (may_lack_route(peer))
+			fault_append(&fault, ", or node %s has no route to it",
+				     peer->peers->card.name);
+		else if (peer->card.is_cabled && !peer->their_session)
+			fault_append(&fault, ", or its topology file differs from that of node %s",
+				     peer->peers->card.name);
+	} else if (!greeting->fault.code && theirs->reception == RECEPTION_MISWIRED) {
+		fault_set(&fault, FAULT_LINK,
+			  "nodes %s and %s disagree on whether a link joins them; give both the "
+			  "same topology file",
+			  peer->peers->card.name, peer->card.name);
+	}
+	if (fault.code) {
 		peer_lose(peer, &fault);
 		return DIAL_PEER_LOST;
 	}
@@ -185,9 +226,17 @@ static void on_dialled(struct greeting *greeting)
 {
 	struct peer *peer = CONTAINER_OF(greeting, struct peer, dial);
 	enum dial_outcome outcome = peer_judge_dial(peer, greeting);
+	struct fault fault;
 
 	if (outcome == DIAL_PEER_LOST)
 		return;
+	if (greeting->fault.code != -ENETUNREACH) {
+		peer->unroutable = 0;
+	} else if (++peer->unroutable >= peer->card.rail_count && may_lack_route(peer)) {
+		cables_explain_no_route(peer->peers, peer->card.name, &fault);
+		peer_lose(peer, &fault);
+		return;
+	}
 	if (outcome == DIAL_ACCEPTED &&
 	    outbox_connect(&peer->outbox, peer->peers->loop, greeting_take_socket(greeting)) == 0)
 		return;
@@ -272,17 +321,20 @@ static void on_inbox_broken(struct inbox *inbox)
 
 struct peer *peer_get(struct peers *peers, const struct node_card *card)
 {
+	uint32_t link_count = MAX(MAX(card->rail_count, peers->card.rail_count), 1);
 	struct peer *peer = map_get(&peers->by_node, card->node);
 
 	if (peer)
 		return peer;
-	peer = calloc(1, sizeof(*peer));
+	peer = calloc(1, sizeof(*peer) + link_count * sizeof(*peer->links));
 	if (!peer || map_put(&peers->by_node, card->node, peer) < 0) {
 		free(peer);
 		return NULL;
 	}
 	peer->peers = peers;
+	peer->link_count = link_count;
 	peer->card = *card;
+	peer->card.is_cabled = cable_serves(peers, card);
 	peer->session = ++peers->last_session;
 	outbox_init(&peer->outbox, on_acknowledged, on_outbox_broken);
 	inbox_init(&peer->inbox, on_letter, on_inbox_broken);
@@ -290,7 +342,7 @@ struct peer *peer_get(struct peers *peers, const struct node_card *card)
 	timer_init(&peer->silence, peers->loop, on_silence);
 	timer_init(&peer->nudge, peers->loop, on_nudge);
 	timer_init(&peer->doom, peers->loop, on_doom);
-	for (uint32_t rail = 0; rail < MAX_RAILS; rail++)
+	for (uint32_t rail = 0; rail < link_count; rail++)
 		data_link_init(&peer->links[rail], peer, rail);
 	if (!peer_is_self(peer)) {
 		list_append(&peers->others, &peer->node);

@@ -20,6 +20,7 @@ struct data_link {
 	struct greeting dial;
 	struct queue_pair *queue_pair; /* in place of the dial, over a fabric */
 	uint32_t unanswered;	       /* offers in a row that the peer had no QP for in time */
+	uint32_t stillborn; /* connections in a row that broke as soon as they were made */
 	struct timer retry;
 	uint64_t retry_ns;
 	uint64_t attached_ns, troubled_ns;
@@ -41,11 +42,19 @@ struct peer {
 	struct timer redial;
 	uint64_t redial_ns;
 	uint32_t dial_rail;
+	uint32_t unroutable;  /* dials in a row for which this host had no route */
 	struct timer silence; /* runs while a letter awaits its acknowledgement */
 	struct timer nudge;   /* likewise */
 	struct timer doom;    /* a letter could not be queued */
 
-	struct data_link links[MAX_RAILS];
+	uint32_t link_count; /* the rails of whichever node has more, and at least one */
+	struct data_link links[];
+};
+
+/* It outlasts the meeting, so that sending to a node never frees a card that the caller holds. */
+struct noted_card {
+	struct list node;
+	struct node_card card;
 };
 
 struct link_wanted_message {
@@ -59,6 +68,10 @@ static inline bool peer_is_self(const struct peer *peer)
 
 /* The record for the card's node; a new one starts to dial. NULL if there is no memory. */
 struct peer *peer_get(struct peers *peers, const struct node_card *card);
+/* The record of a node that is met or only noted; or NULL. */
+struct peer *peer_reach(struct peers *peers, uint64_t node);
+int peers_keep_card(struct peers *peers, const struct node_card *card);
+void peers_forget_card(struct peers *peers, uint64_t node);
 void peer_free(struct peer *peer);
 /* Frees the record and tells the host. */
 void peer_lose(struct peer *peer, const struct fault *fault);

@@ -1,6 +1,6 @@
 /*
  * This daemon among others: its TCP listeners, a control connection each way with every daemon
- * that it knows, and the sockets of data links. Control thread.
+ * that it has met, and the sockets of data links. Control thread.
  */
 #pragma once
 
@@ -19,6 +19,8 @@ enum peer_message_kind {
 	PEER_NOTICE,
 	PEER_WHY,
 	PEER_CHECKUP,
+	PEER_TRACE,
+	PEER_RELAY,
 };
 
 /* `message` and `lost` run straight from the loop, never within a call of the host's. */
@@ -42,10 +44,15 @@ struct rail_port {
 	struct peers *peers;
 };
 
+/* Listeners at the ends of cables, where no rail listens. */
+#define MAX_CABLE_PORTS 64
+
 /* What the daemon before this one left, if the card has a node. */
 struct inheritance {
 	struct node_card card;
 	int sockets[MAX_RAILS]; /* the card's listeners, until they are taken */
+	int cable_sockets[MAX_CABLE_PORTS];
+	uint32_t cable_socket_count;
 };
 
 /* Zeroed is stopped. */
@@ -65,12 +72,16 @@ struct peers {
 	void (*link_changed)(void *context, bool is_up, const struct fault *sentence);
 
 	struct rail_port ports[MAX_RAILS];
+	struct rail_port cable_ports[MAX_CABLE_PORTS];
+	uint32_t cable_port_count;
 	struct lobby lobby;
 	uint64_t quiet_until_ns; /* keeps failed handshakes from flooding the log */
 
 	struct map by_node; /* this node's own record too */
 	struct list others;
 	uint64_t last_session;
+	struct map noted_by_node; /* cards alone: a node is met when there is word for it */
+	struct list noted;
 
 	struct list own_letters; /* from this node to itself */
 	struct timer own_delivery;
@@ -89,8 +100,12 @@ void peers_describe_place(const struct peers *peers, struct meeting_place *place
 
 /* NULL unless the node is this one or a known peer. Valid until the loop's next callback. */
 const struct node_card *peers_card(const struct peers *peers, uint64_t node);
+/* The same for the daemon of that name that was met last, whatever the letter case. */
+const struct node_card *peers_find_named(const struct peers *peers, const char *name);
 /* Gets to know the daemon on a card that node `introducer` passed on, if it is not known yet. */
 int peers_meet(struct peers *peers, const struct node_card *card, uint64_t introducer);
+/* The same, but it is dialled only once something is sent to it. */
+int peers_note(struct peers *peers, const struct node_card *card, uint64_t introducer);
 
 /* Delivered once and in order, unless the node is unknown or gets lost. It may be this node. */
 void peers_send(struct peers *peers, uint64_t node, enum peer_message_kind kind, const void *data,
@@ -99,6 +114,8 @@ void peers_send(struct peers *peers, uint64_t node, enum peer_message_kind kind,
 void peers_ping(struct peers *peers, uint64_t node);
 /* Sees to it that the link gets a connection with an epoch above `epoch`. */
 void peers_want_link(struct peers *peers, uint64_t node, uint32_t rail, uint32_t epoch);
+/* Loses a node whose data on that rail makes no sense, so that both ends start afresh. */
+void peers_give_up(struct peers *peers, uint64_t node, uint32_t rail);
 
 /* Takes the token of an ENGINE_EVENT_CONN_RELEASED. */
 void peers_conn_released(void *token);

@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "daemon/io/system.h"
+#include "daemon/peers/cables.h"
 #include "daemon/peers/peer.h"
 
 #define MAX_CALLERS 1024
@@ -56,6 +57,8 @@ static enum reception recognise(struct peers *peers, const struct introduction *
 	    !theirs->card.node || !theirs->card.rail_count ||
 	    (peer && theirs->session < peer->their_session))
 		return RECEPTION_REFUSED;
+	if (theirs->card.is_cabled != cable_serves(peers, &theirs->card))
+		return RECEPTION_MISWIRED;
 	if (peer && peer->their_session && theirs->session > peer->their_session) {
 		peer_lose_forgotten(peer);
 		peer = NULL;
@@ -78,7 +81,8 @@ static enum reception recognise(struct peers *peers, const struct introduction *
 static void receive(struct peers *peers, struct greeting *greeting)
 {
 	const struct introduction *theirs = &greeting->theirs;
-	struct introduction mine = { .card = peers->card, .reception = RECEPTION_ACCEPTED };
+	struct introduction mine = { .card = cables_own_card(peers, &theirs->card),
+				     .reception = RECEPTION_ACCEPTED };
 	struct peer *peer = NULL;
 
 	if (theirs->purpose != PURPOSE_PROBE)
@@ -123,19 +127,26 @@ static void on_accepted(struct listener *listener, int fd)
 		lobby_enter(&peers->lobby, &caller->guest);
 }
 
-/* Adds a rail that listens on `host` at `port`. */
-static int add_rail(struct peers *peers, const struct address *host, uint16_t port)
+/* Takes the socket, even on failure. */
+static int start_port(struct peers *peers, struct rail_port *port, int *fd)
 {
-	struct rail_port *rail = &peers->ports[peers->card.rail_count];
-	struct address *address = &peers->card.rails[peers->card.rail_count];
-	struct sockaddr_storage storage;
-	socklen_t length;
-	int fd, r;
+	int taken = *fd;
 
-	*address = *host;
-	address->port = port;
-	length = address_to_socket(address, &storage);
-	fd = socket(storage.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+	*fd = -1;
+	port->peers = peers;
+	return listener_start(&port->listener, peers->loop, taken, on_accepted);
+}
+
+/* Fills in the port that it got. With `may_be_absent`, the host need not have the address yet. */
+static int open_port(struct peers *peers, struct rail_port *port, struct address *address,
+		     bool may_be_absent)
+{
+	struct sockaddr_storage storage;
+	socklen_t length = address_to_socket(address, &storage);
+	int fd = socket(storage.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), r;
+
+	if (fd >= 0 && may_be_absent)
+		setsockopt(fd, IPPROTO_IP, IP_FREEBIND, &(int){ 1 }, sizeof(int));
 	if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int)) < 0 ||
 	    (address->version == 6 &&
 	     setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &(int){ 0 }, sizeof(int)) < 0) ||
@@ -147,8 +158,18 @@ static int add_rail(struct peers *peers, const struct address *host, uint16_t po
 	}
 	address->port = address_from_socket((struct sockaddr *)&storage).port;
 	address->port_given = true;
-	rail->peers = peers;
-	r = listener_start(&rail->listener, peers->loop, fd, on_accepted);
+	return start_port(peers, port, &fd);
+}
+
+/* Adds a rail that listens on `host` at `port`. */
+static int add_rail(struct peers *peers, const struct address *host, uint16_t port)
+{
+	struct address *address = &peers->card.rails[peers->card.rail_count];
+	int r;
+
+	*address = *host;
+	address->port = port;
+	r = open_port(peers, &peers->ports[peers->card.rail_count], address, false);
 	if (r == 0)
 		peers->card.rail_count++;
 	return r;
@@ -170,18 +191,76 @@ static int add_default_rail(struct peers *peers)
 	return r;
 }
 
-static int inherit_rails(struct peers *peers, struct fault *fault)
+static bool is_covered(const struct address *address, const struct address *listeners,
+		       uint32_t count)
 {
-	for (uint32_t rail = 0; rail < peers->card.rail_count; rail++) {
-		int fd = peers->inherited.sockets[rail], r;
+	for (const struct address *at = listeners; at < listeners + count; at++)
+		if (at->port == address->port &&
+		    (addresses_share_host(at, address) ||
+		     (address_is_wildcard(at) && at->version >= address->version)))
+			return true;
+	return false;
+}
 
-		peers->inherited.sockets[rail] = -1;
-		peers->ports[rail].peers = peers;
-		r = listener_start(&peers->ports[rail].listener, peers->loop, fd, on_accepted);
+/* Neighbours know only what the file says, so something has to listen exactly there. */
+static int add_cable_ports(struct peers *peers, struct fault *fault)
+{
+	const struct config *config = peers->config;
+	uint32_t own = cabling_find_end(config->cabling, peers->card.name, WHOLE_NODE);
+	struct address bound[MAX_CABLE_PORTS] = { 0 };
+	char text[ADDRESS_TEXT_BYTES];
+
+	cabling_for_each_link(link, config->cabling, own) {
+		struct address address = link->addresses[cabling_side(link, own)];
+		uint32_t count = peers->cable_port_count;
+		int r;
+
+		if (is_covered(&address, peers->card.rails, peers->card.rail_count) ||
+		    is_covered(&address, bound, count))
+			continue;
+		if (count == MAX_CABLE_PORTS)
+			return fault_set(fault, -E2BIG,
+					 "%.200s:%u: node %s has more than %d addresses at which "
+					 "no rail listens; cover them with --listen [::]:%u",
+					 config->topology_file, link->line, peers->card.name,
+					 MAX_CABLE_PORTS, address.port);
+		r = open_port(peers, &peers->cable_ports[count], &address, true);
 		if (r < 0)
-			return system_fault(fault, r, "take over a listener");
+			return fault_set(fault, r,
+					 "%.200s:%u: cannot listen on %s, this node's end of [link "
+					 "%s]: %s; give that end another port, as ADDRESS:PORT",
+					 config->topology_file, link->line,
+					 address_format(&address, text), link->name, strerror(-r));
+		bound[peers->cable_port_count++] = address;
 	}
 	return 0;
+}
+
+static int open_cables(struct peers *peers, struct fault *fault)
+{
+	peers->card.has_cables = cables_are_usable(peers);
+	if (peers->card.has_cables)
+		return add_cable_ports(peers, fault);
+	if (peers->config->own_links_digest)
+		log_warning("the links of node %s in %s are not used, since %s", peers->card.name,
+			    peers->config->topology_file,
+			    peers->card.rail_count
+				    ? "they need a cluster key; give --key-file or node.key_file"
+				    : "node.listen is none");
+	return 0;
+}
+
+static int inherit_ports(struct peers *peers, struct fault *fault)
+{
+	struct inheritance *inherited = &peers->inherited;
+	int r = 0;
+
+	for (uint32_t rail = 0; r == 0 && rail < peers->card.rail_count; rail++)
+		r = start_port(peers, &peers->ports[rail], &inherited->sockets[rail]);
+	for (uint32_t i = 0; r == 0 && i < inherited->cable_socket_count; i++)
+		r = start_port(peers, &peers->cable_ports[peers->cable_port_count++],
+			       &inherited->cable_sockets[i]);
+	return r < 0 ? system_fault(fault, r, "take over a listener") : 0;
 }
 
 int reception_open(struct peers *peers, struct fault *fault)
@@ -192,7 +271,7 @@ int reception_open(struct peers *peers, struct fault *fault)
 
 	lobby_init(&peers->lobby, peers->loop, MAX_CALLERS, on_evicted);
 	if (peers->inherited.card.node)
-		return inherit_rails(peers, fault);
+		return inherit_ports(peers, fault);
 	if (config->listen_mode == LISTEN_DEFAULT)
 		r = add_default_rail(peers);
 	else if (config->listen_mode == LISTEN_GIVEN)
@@ -203,13 +282,15 @@ int reception_open(struct peers *peers, struct fault *fault)
 			fault, r, "cannot listen on %s: %s; choose another with --listen",
 			address_format(&peers->card.rails[peers->card.rail_count], address),
 			strerror(-r));
-	return 0;
+	return open_cables(peers, fault);
 }
 
 void reception_close(struct peers *peers)
 {
 	for (uint32_t rail = 0; rail < MAX_RAILS; rail++)
 		listener_stop(&peers->ports[rail].listener);
+	for (uint32_t i = 0; i < peers->cable_port_count; i++)
+		listener_stop(&peers->cable_ports[i].listener);
 	list_for_each_safe(caller, &peers->lobby.guests, struct caller, guest.node)
 		caller_free(caller);
 }
@@ -248,4 +329,5 @@ void peers_describe_place(const struct peers *peers, struct meeting_place *place
 		else
 			place->addresses[count++] = card->rails[rail];
 	}
+	cables_mark_place(peers, place);
 }

@@ -20,7 +20,8 @@ uint32_t route_rails(const struct node_card *own, const struct node_card *other,
 		if (own->offers[each].thread == own->offers[rail].thread &&
 		    other->offers[each].thread == other->offers[rail].thread)
 			rails |= BIT(each);
-	return rails;
+	/* One wire gains nothing from stripes, so the lowest rail stands for it. */
+	return other->is_cabled ? rails & -rails : rails;
 }
 
 const char *route_describe_offer(const struct rail_card *offer, char text[OFFER_TEXT_BYTES])
@@ -45,6 +46,10 @@ int route_transport(const struct node_card *own, const struct node_card *other, 
 
 	if (own->node == other->node) {
 		fault_set(why, 0, "both ends are on this node");
+		return TRANSPORT_TCP;
+	}
+	if (other->is_cabled) {
+		fault_set(why, 0, "the topology file gives them a point-to-point link");
 		return TRANSPORT_TCP;
 	}
 	if (route_offers_match(ours, theirs)) {

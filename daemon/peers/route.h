@@ -1,4 +1,5 @@
-/* How two nodes reach each other. Both ends derive the same from their two cards. */
+/* How two nodes reach each other. Both ends derive the same from their own card and their record
+ * of the other. */
 #pragma once
 
 #include "daemon/node_card.h"

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "daemon/io/system.h"
+#include "daemon/peers/cables.h"
 #include "daemon/peers/peer.h"
 
 #define RETRY_MOST_NS (100 * NS_PER_MS)
@@ -13,6 +14,7 @@ struct search {
 	struct list node;
 	struct list seekers;
 	struct meeting_place place; /* only the addresses that this daemon may dial */
+	char name[NAME_BYTES];	    /* of the node that is sought; empty for whichever is there */
 	uint32_t address_count;
 	uint64_t started_ns;
 
@@ -23,7 +25,7 @@ struct search {
 
 	/* What this round over the addresses has shown. */
 	struct {
-		uint32_t tried;
+		uint32_t tried, unroutable;
 		bool vacant;   /* at some address, the daemon sought is not there */
 		bool doubtful; /* at some address it may be */
 		bool ours;     /* the default port of this very host is vacant */
@@ -96,11 +98,21 @@ static void conclude_found(struct search *search, const struct node_card *card)
 
 static void explain_unreached(const struct search *search, struct fault *fault)
 {
+	const char *own = search->peers->card.name,
+		   *node = cables_node_at(search->peers, &search->place);
 	char address[ADDRESS_TEXT_BYTES];
 
-	fault_set(fault, FAULT_LINK,
-		  "the join timed out: the daemon at %s, where the ranks meet, cannot be reached",
-		  address_format(&search->place.addresses[0], address));
+	if (*search->name)
+		fault_set(fault, FAULT_LINK, "node %s cannot reach node %s", own, search->name);
+	else if (node)
+		fault_set(fault, FAULT_LINK,
+			  "the join timed out: node %s cannot reach node %s, where the ranks meet",
+			  own, node);
+	else
+		fault_set(fault, FAULT_LINK,
+			  "the join timed out: the daemon at %s, where the ranks meet, cannot be "
+			  "reached",
+			  address_format(&search->place.addresses[0], address));
 	if (search->setback.code)
 		fault_append(fault, " (%s)", search->setback.text);
 }
@@ -111,13 +123,29 @@ static bool means_this_host(const struct meeting_place *place, const struct addr
 	return !place->node && !address->port_given && address_is_own(address);
 }
 
+/* The node at the place, if neither a cable nor a route leads there; otherwise NULL. */
+static const char *node_out_of_reach(const struct search *search)
+{
+	const char *node;
+	struct cable cable;
+
+	if (search->round.unroutable < search->address_count)
+		return NULL;
+	node = *search->name ? search->name : cables_node_at(search->peers, &search->place);
+	return node && !cable_to(search->peers, node, &cable) ? node : NULL;
+}
+
 static void end_round(struct search *search)
 {
 	const struct peers *peers = search->peers;
+	const char *out_of_reach = node_out_of_reach(search);
 	char address[ADDRESS_TEXT_BYTES];
 	struct fault fault = { 0 };
 
-	if (search->round.ours) {
+	if (out_of_reach) {
+		cables_explain_no_route(peers, out_of_reach, &fault);
+		conclude(search, NULL, &fault);
+	} else if (search->round.ours) {
 		conclude(search, &peers->card, NULL);
 	} else if (search->place.node && search->round.vacant && !search->round.doubtful) {
 		fault_set(&fault, FAULT_DAEMON_LOST, "the daemon that made this id is gone from %s",
@@ -126,8 +154,9 @@ static void end_round(struct search *search)
 			fault_append(&fault, "; if it is on another host, it needs a cluster key "
 					     "(--key-file or RAIL_KEY_FILE)");
 		conclude(search, NULL, &fault);
-	} else if (search->place.node &&
-		   clock_now_ns() - search->started_ns > peers->config->peer_timeout_ns) {
+	} else if (*search->name ||
+		   (search->place.node &&
+		    clock_now_ns() - search->started_ns > peers->config->peer_timeout_ns)) {
 		explain_unreached(search, &fault);
 		conclude(search, NULL, &fault);
 	} else {
@@ -159,10 +188,17 @@ static void conclude_incompatible(struct search *search, struct greeting *probe)
 	conclude(search, NULL, &probe->fault);
 }
 
+static bool is_sought(const struct search *search, const struct node_card *card)
+{
+	return card->rail_count && (!search->place.node || search->place.node == card->node) &&
+	       (!*search->name || !strcasecmp(search->name, card->name));
+}
+
 static void on_probed(struct greeting *probe)
 {
 	struct search *search = CONTAINER_OF(probe, struct search, probe);
 	const struct node_card *card = &probe->theirs.card;
+	char address[ADDRESS_TEXT_BYTES];
 	int code = probe->fault.code;
 
 	greeting_close(probe);
@@ -170,12 +206,16 @@ static void on_probed(struct greeting *probe)
 		conclude_incompatible(search, probe);
 		return;
 	}
-	if (!code && card->rail_count &&
-	    (!search->place.node || search->place.node == card->node)) {
+	if (!code && is_sought(search, card)) {
 		conclude_found(search, card);
 		return;
 	}
 	search->setback = probe->fault;
+	if (!code && *search->name)
+		fault_set(&search->setback, FAULT_LINK,
+			  "the daemon at %s is node %s; correct its node.name or the topology file",
+			  address_format(&probe->remote, address), card->name);
+	search->round.unroutable += code == -ENETUNREACH;
 	if (!code || code == -ECONNREFUSED) {
 		search->round.vacant = true;
 		search->round.ours |= means_this_host(&search->place, &probe->remote);
@@ -193,9 +233,10 @@ static void on_next_probe(struct timer *timer)
 	struct search *search = CONTAINER_OF(timer, struct search, next_probe);
 	const struct peers *peers = search->peers;
 	struct introduction mine = { .card = peers->card, .purpose = PURPOSE_PROBE };
+	const struct address *address = &search->place.addresses[search->round.tried];
 
-	greeting_dial(&search->probe, peers->loop, peers->config,
-		      &search->place.addresses[search->round.tried], &mine, on_probed);
+	greeting_dial_from(&search->probe, peers->loop, peers->config, cable_origin(peers, address),
+			   address, &mine, on_probed);
 }
 
 static void on_timeout(struct timer *timer)
@@ -209,18 +250,19 @@ static void on_timeout(struct timer *timer)
 }
 
 static struct search *search_get(struct peers *peers, const struct meeting_place *place,
-				 uint32_t address_count)
+				 uint32_t address_count, const char *name)
 {
 	struct search *added;
 
 	list_for_each(search, &peers->searches, struct search, node)
-		if (!memcmp(&search->place, place, sizeof(*place)))
+		if (!memcmp(&search->place, place, sizeof(*place)) && !strcmp(search->name, name))
 			return search;
 	added = calloc(1, sizeof(*added));
 	if (!added)
 		return NULL;
 	added->peers = peers;
 	added->place = *place;
+	text_copy(added->name, sizeof(added->name), name);
 	added->address_count = address_count;
 	added->started_ns = clock_now_ns();
 	list_init(&added->seekers);
@@ -261,7 +303,7 @@ static bool may_dial(const struct peers *peers, const struct address *address)
 	if (!peers->card.rail_count)
 		return false;
 	return (peers->config->has_key && !address_is_loopback(&peers->card.rails[0])) ||
-	       address_is_own(address);
+	       cable_origin(peers, address) || address_is_own(address);
 }
 
 static void explain_confinement(const struct peers *peers, const struct meeting_place *place,
@@ -287,34 +329,62 @@ static void enlist(struct seeker *seeker, uint64_t deadline_ns)
 	timer_set(&seeker->timeout, deadline_ns);
 }
 
+static void seek(struct seeker *seeker, struct peers *peers, const struct meeting_place *place,
+		 const char *name, uint64_t deadline_ns)
+{
+	struct meeting_place usable = { .node = place->node };
+	struct fault fault = { 0 };
+	uint32_t count = 0;
+
+	for (uint32_t i = 0; i < MEETING_ADDRESSES && place->addresses[i].version; i++)
+		if (may_dial(peers, &place->addresses[i]))
+			usable.addresses[count++] = place->addresses[i];
+	seeker->search = count ? search_get(peers, &usable, count, name) : NULL;
+	if (seeker->search) {
+		enlist(seeker, deadline_ns);
+		return;
+	}
+	if (count)
+		system_fault(&fault, -ENOMEM, "look for the meeting place");
+	else if (*name)
+		cables_explain_no_route(peers, name, &fault);
+	else
+		explain_confinement(peers, place, &fault);
+	seeker->done(seeker, NULL, &fault);
+}
+
 void seeker_start(struct seeker *seeker, struct peers *peers, const struct meeting_place *place,
 		  uint64_t deadline_ns,
 		  void (*done)(struct seeker *seeker, const struct node_card *card,
 			       const struct fault *fault))
 {
 	const struct node_card *card = peers_card(peers, node_at(&peers->card, place));
-	struct meeting_place usable = { .node = place->node };
-	struct fault fault = { 0 };
-	uint32_t count = 0;
+	struct meeting_place led = *place;
 
 	*seeker = (struct seeker){ .done = done };
 	if (card) {
 		done(seeker, card, NULL);
 		return;
 	}
-	for (uint32_t i = 0; i < MEETING_ADDRESSES && place->addresses[i].version; i++)
-		if (may_dial(peers, &place->addresses[i]))
-			usable.addresses[count++] = place->addresses[i];
-	seeker->search = count ? search_get(peers, &usable, count) : NULL;
-	if (!seeker->search) {
-		if (count)
-			system_fault(&fault, -ENOMEM, "look for the meeting place");
-		else
-			explain_confinement(peers, place, &fault);
-		done(seeker, NULL, &fault);
+	cables_lead_to_place(peers, &led);
+	seek(seeker, peers, &led, "", deadline_ns);
+}
+
+void seeker_start_named(struct seeker *seeker, struct peers *peers, const char *name,
+			uint64_t deadline_ns,
+			void (*done)(struct seeker *seeker, const struct node_card *card,
+				     const struct fault *fault))
+{
+	const struct node_card *card = peers_find_named(peers, name);
+	struct meeting_place place;
+
+	*seeker = (struct seeker){ .done = done };
+	if (card) {
+		done(seeker, card, NULL);
 		return;
 	}
-	enlist(seeker, deadline_ns);
+	cables_place_of(peers, name, &place);
+	seek(seeker, peers, &place, name, deadline_ns);
 }
 
 void seeker_keep(struct seeker *seeker, struct peers *peers, uint64_t deadline_ns,
@@ -323,10 +393,14 @@ void seeker_keep(struct seeker *seeker, struct peers *peers, uint64_t deadline_n
 		 struct archive archive)
 {
 	struct meeting_place place = { 0 };
+	char name[NAME_BYTES] = "";
 	uint32_t count = 0;
 
-	if (!archive_is_loading(archive))
+	if (!archive_is_loading(archive)) {
 		place = seeker->search->place;
+		memcpy(name, seeker->search->name, sizeof(name));
+	}
+	archive_text(archive, "sought_name", name, sizeof(name));
 	archive_number(archive, "node", &place.node);
 	archive_bytes(archive, "addresses", place.addresses, sizeof(place.addresses));
 	while (count < MEETING_ADDRESSES && place.addresses[count].version)
@@ -334,8 +408,8 @@ void seeker_keep(struct seeker *seeker, struct peers *peers, uint64_t deadline_n
 	if (archive_failed(archive))
 		return;
 	if (archive_is_loading(archive)) {
-		*seeker =
-			(struct seeker){ .search = search_get(peers, &place, count), .done = done };
+		*seeker = (struct seeker){ .search = search_get(peers, &place, count, name),
+					   .done = done };
 		if (!seeker->search) {
 			archive_check(archive, -ENOMEM, "keep a join");
 			return;

@@ -22,6 +22,12 @@ void seeker_start(struct seeker *seeker, struct peers *peers, const struct meeti
 		  uint64_t deadline_ns,
 		  void (*done)(struct seeker *seeker, const struct node_card *card,
 			       const struct fault *fault));
+/* The same for a node of the topology file. It tries each address once, and takes only a daemon of
+ * that name. */
+void seeker_start_named(struct seeker *seeker, struct peers *peers, const char *name,
+			uint64_t deadline_ns,
+			void (*done)(struct seeker *seeker, const struct node_card *card,
+				     const struct fault *fault));
 void seeker_cancel(struct seeker *seeker);
 /* For a handover, of a seeker that is not done. Loading starts it, but calls nothing. */
 void seeker_keep(struct seeker *seeker, struct peers *peers, uint64_t deadline_ns,

@@ -13,6 +13,7 @@
 
 #include "daemon/io/system.h"
 #include "ipc/errand.h"
+#include "proxy/json.h"
 
 #define MOST_ERRANDS 16
 #define REAP_MOST_NS NS_PER_S
@@ -76,7 +77,7 @@ static void on_timer(struct timer *timer)
 
 static void take_report(struct errand *errand, const char *text, size_t bytes)
 {
-	json_t *answer = json_loadb(text, bytes, 0, NULL);
+	json_t *answer = json_from_text(text, bytes);
 	const char *error = json_string_value(json_object_get(answer, "error"));
 	struct fault fault;
 

@@ -12,7 +12,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "daemon/config_values.h"
+#include "ini/values.h"
 
 #define ATTRIBUTE_BYTES 4096
 #define AMAZON_VENDOR 0x1d0f

@@ -12,6 +12,7 @@
 #include <linux/capability.h>
 
 #include "base/log.h"
+#include "daemon/config_rails.h"
 #include "daemon/io/system.h"
 #include "daemon/rails/claims.h"
 
@@ -171,6 +172,7 @@ static int open_fabric(struct rail *rail, const struct rail_choice *choice,
 		.provider = *config->provider ? config->provider : NULL,
 		.address = choice->address,
 		.most_conns = (uint32_t)config->max_qps,
+		.wants_devices = config->gpu_direct && config_wants_gpus(config),
 	};
 	struct fault cause = { 0 };
 	int r;

@@ -13,7 +13,9 @@
 #include "daemon/status/reader.h"
 #include "daemon/status/report.h"
 #include "daemon/tenants/tenants.h"
+#include "daemon/topology/report.h"
 #include "daemon/why/why.h"
+#include "proxy/json.h"
 
 #define BLANKS " \t"
 #define HTTP_GET "GET "
@@ -28,7 +30,9 @@ static void serve_status(struct daemon *daemon, struct status_request *request,
 static char *metrics_for(struct status_request *reader, size_t *bytes)
 {
 	json_t *status = status_report(reader->daemon, request_viewer(reader));
-	char *text = status ? metrics_format(status, bytes) : NULL;
+	char *text = status && json_shortfalls() == reader->shortfalls
+			     ? metrics_format(status, bytes)
+			     : NULL;
 
 	json_decref(status);
 	return text;
@@ -82,7 +86,9 @@ static const struct verb {
 	bool takes_argument, is_for_operators;
 } verbs[] = {
 	{ "status", .serve = serve_status },
+	{ "topology", .serve = topology_serve },
 	{ "why", why_serve, .takes_argument = true },
+	{ "trace", trace_serve, .takes_argument = true },
 	{ "events", events_serve, .takes_argument = true },
 	{ "set", settings_serve_set, .takes_argument = true },
 	{ "reload", settings_serve_reload, .takes_argument = true },
@@ -130,6 +136,7 @@ void dispatch(struct status_request *reader)
 	char *word = clean_line(reader), *argument;
 	struct fault fault;
 
+	reader->shortfalls = json_shortfalls();
 	if (!word) {
 		refuse_unknown(reader, "?");
 		return;

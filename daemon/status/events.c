@@ -8,6 +8,7 @@
 #include "daemon/daemon.h"
 #include "daemon/status/reader.h"
 #include "daemon/status/values.h"
+#include "proxy/json.h"
 
 #define AFTER "after "
 #define BATCH_EVENTS 32
@@ -70,20 +71,27 @@ static void send_news(struct status_request *reader, size_t most, bool with_mark
 	char *text = NULL;
 	size_t bytes = 0;
 	FILE *stream = open_memstream(&text, &bytes);
+	uint64_t shortfalls = json_shortfalls();
+	bool is_whole;
 
 	if (!stream) {
 		reader_send(reader, NULL, 0);
 		return;
 	}
+	errno = 0; /* a memory stream that cannot grow does not show it in ferror() */
 	put_news(stream, reader, most);
 	if (with_marker)
 		put(stream, json_pack("{ss so}", "kind", "caught_up", "node",
 				      describe_id(reader->daemon->peers.card.node)));
-	fclose(stream);
-	if (bytes)
+	is_whole = errno != ENOMEM && json_shortfalls() == shortfalls;
+	is_whole &= fclose(stream) == 0 && text;
+	if (is_whole && bytes) {
 		reader_send(reader, text, bytes);
-	else
-		free(text);
+		return;
+	}
+	free(text);
+	if (!is_whole)
+		reader_send(reader, NULL, 0);
 }
 
 void events_feed(struct status_request *reader)

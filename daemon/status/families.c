@@ -12,10 +12,17 @@ static const struct label_source
 	tenant[] = { { "tenant", "name" }, { 0 } },
 	/* Prometheus keeps the label "job" for itself. */
 	job[] = { { "tenant", "tenant" }, { "uid", "uid" }, { "job_name", "name" }, { 0 } },
+	communicator[] = { { "tenant", "tenant" }, { "uid", "uid" }, { "job_name", "job" },
+			   { "communicator", "name" }, { "communicator_id", "id" }, { 0 } },
+	domain[] = { { "rank", "rank" }, { "generation", "generation" }, { 0 } },
+	relayed[] = { { "uid", "uid" }, { "communicator", "name" }, { "communicator_id", "id" },
+		      { 0 } },
+	relay[] = { { "relay", "node" }, { 0 } },
 	peer[] = { { "peer", "node" }, { "peer_id", "id" }, { 0 } },
 	link[] = { { "peer", "node" }, { "peer_id", "id" }, { "rail", "rail" }, { 0 } },
 	rail[] = { { "rail", "rail" }, { "nic", "nic" }, { "transport", "transport" }, { 0 } },
 	nic[] = { { "nic", "name" }, { 0 } },
+	gpu[] = { { "gpu", "index" }, { "uuid", "uuid" }, { 0 } },
 	interface[] = { { "interface", "name" }, { 0 } },
 	cgroup[] = { { "cgroup", "path" }, { "cgroup_id", "id" }, { 0 } };
 
@@ -27,9 +34,13 @@ static const struct label_source
 #define TENANTS EACH("tenants", tenant)
 #define QUOTAS MEMBERS("quotas", "quota")
 #define JOBS EACH("jobs", job)
+#define DOMAINS EACH("communicators", communicator), EACH("domains", domain)
+#define WIRINGS EACH("communicators", communicator), FIELD("wiring")
+#define RELAYED FIELD("relaying"), EACH("communicators", relayed)
 #define LINKS EACH("links", link)
 #define RAILS EACH("rails", rail)
 #define NICS EACH("nics", nic)
+#define GPUS FIELD("gpu"), EACH("devices", gpu)
 #define INTERFACES FIELD("bypass"), EACH("interfaces", interface)
 
 const struct family families[] = {
@@ -92,6 +103,50 @@ const struct family families[] = {
 	{ "job_latency_seconds", "histogram", "From posting an operation to its end.",
 	  .path = { JOBS, MEMBERS("latency", "class") } },
 
+	{ "domain_slots", "gauge", "Signal slots that a one-sided domain holds.",
+	  .path = { DOMAINS, FIELD("slots") } },
+	{ "domain_windows", "gauge", "Its windows.",
+	  .path = { DOMAINS, FIELD("windows") } },
+	{ "domain_armed", "gauge", "Whether the daemon polls it for kernels.",
+	  .path = { DOMAINS, FIELD("armed") } },
+	{ "domain_pending", "gauge", "Its entries that are posted and not complete.",
+	  .path = { DOMAINS, FIELD("pending") } },
+	{ "domain_wait_seconds", "gauge", "How long a slow wait on it has seen no change.",
+	  .path = { DOMAINS, FIELD("waited_ns") }, .divisor = NS_PER_S },
+	{ "domain_puts_total", "counter", "Puts, of data or of a value.",
+	  .path = { DOMAINS, FIELD("puts_taken") } },
+	{ "domain_gets_total", "counter", "Gets.",
+	  .path = { DOMAINS, FIELD("gets_taken") } },
+	{ "domain_signals_total", "counter", "Signals without data.",
+	  .path = { DOMAINS, FIELD("signals_taken") } },
+	{ "domain_barriers_total", "counter", "Barriers entered.",
+	  .path = { DOMAINS, FIELD("barriers_taken") } },
+	{ "domain_local_bytes_total", "counter", "Bytes of puts and gets within the site.",
+	  .path = { DOMAINS, FIELD("bytes_local") } },
+	{ "domain_remote_bytes_total", "counter", "Bytes of puts and gets beyond it.",
+	  .path = { DOMAINS, FIELD("bytes_remote") } },
+
+	{ "relay_allowed", "gauge", "Whether the node would relay for others.",
+	  .path = { FIELD("relaying"), FIELD("allowed") } },
+	{ "relay_communicators", "gauge", "Communicators of other nodes that it relays for.",
+	  .path = { FIELD("relaying"), FIELD("serving") } },
+	{ "relay_forwarded_bytes_total", "counter", "Bytes that it has passed on for others.",
+	  .path = { FIELD("relaying"), FIELD("forwarded_bytes") } },
+	{ "relay_reduced_bytes_total", "counter", "Bytes that it has reduced for others.",
+	  .path = { FIELD("relaying"), FIELD("reduced_bytes") } },
+	{ "relay_refusals_total", "counter", "Enlistments that it could not take on.",
+	  .path = { FIELD("relaying"), FIELD("refusals") } },
+	{ "relayed_forwarded_bytes_total", "counter", "Bytes passed on for one communicator.",
+	  .path = { RELAYED, FIELD("forwarded_bytes") } },
+	{ "relayed_reduced_bytes_total", "counter", "Bytes reduced for one communicator.",
+	  .path = { RELAYED, FIELD("reduced_bytes") } },
+	{ "wiring_packed_collectives_total", "counter", "Collectives that were split among trees.",
+	  .path = { WIRINGS, FIELD("packed_collectives") } },
+	{ "wiring_detoured_bytes_total", "counter", "Bytes of messages that came by other nodes.",
+	  .path = { WIRINGS, FIELD("detoured_bytes") } },
+	{ "wiring_relay_available", "gauge", "Whether a communicator can use this relay.",
+	  .path = { WIRINGS, EACH("relays", relay), FIELD("available") } },
+
 	{ "peer_connected", "gauge", "Whether the control connection is up.",
 	  .path = { EACH("peers", peer), FIELD("connected") } },
 	{ "link_up", "gauge", "Whether this rail of the link is connected.",
@@ -125,6 +180,31 @@ const struct family families[] = {
 	  .path = { NICS, FIELD("pinned"), FIELD("limit") } },
 	{ "nic_claims_waiting", "gauge", "Links and leases that wait for queue pairs.",
 	  .path = { NICS, FIELD("waiting") } },
+
+	{ "gpu_up", "gauge", "Whether the daemon can work on the GPU.",
+	  .path = { GPUS, FIELD("state") }, .one_if = "ready" },
+	{ "gpu_failed", "gauge", "Whether a CUDA fault has ended the daemon's work on the GPU.",
+	  .path = { GPUS, FIELD("state") }, .one_if = "failed" },
+	{ "gpu_mapped_bytes", "gauge", "The GPU's memory that the daemon has mapped.",
+	  .path = { GPUS, FIELD("mapped_bytes") } },
+	{ "gpu_copies_total", "counter", "Copies given to the GPU's copy engines.",
+	  .path = { GPUS, FIELD("copies") } },
+	{ "gpu_copied_bytes_total", "counter", "Bytes in those copies.",
+	  .path = { GPUS, FIELD("copied_bytes") } },
+	{ "gpu_kernels_total", "counter", "Reductions given to the GPU.",
+	  .path = { GPUS, FIELD("kernels") } },
+	{ "gpu_reduced_bytes_total", "counter", "Bytes that those read.",
+	  .path = { GPUS, FIELD("reduced_bytes") } },
+	{ "gpu_flushes_total", "counter", "Flushes of what NICs wrote to the GPU.",
+	  .path = { GPUS, FIELD("flushes") } },
+	{ "gpu_packed_bytes_total", "counter", "Bytes of operations that were split among trees of GPUs.",
+	  .path = { FIELD("gpu"), FIELD("packed_bytes") } },
+	{ "gpu_relay_buffer_bytes", "gauge", "The GPU's memory in which it relays.",
+	  .path = { GPUS, FIELD("relay"), FIELD("buffer_bytes") } },
+	{ "gpu_relay_forwarded_bytes_total", "counter", "Bytes that it has passed on for other GPUs.",
+	  .path = { GPUS, FIELD("relay"), FIELD("forwarded_bytes") } },
+	{ "gpu_relay_reduced_bytes_total", "counter", "Bytes that it has reduced for other GPUs.",
+	  .path = { GPUS, FIELD("relay"), FIELD("reduced_bytes") } },
 
 	{ "bypass_on", "gauge", "Whether other traffic is being counted.",
 	  .path = { FIELD("bypass"), FIELD("state") }, .one_if = "on" },

@@ -3,13 +3,14 @@
 #include <stdlib.h>
 
 #include "daemon/daemon.h"
+#include "daemon/status/sites.h"
 #include "daemon/status/values.h"
 
 struct job {
 	struct list node;
 	struct owner owner;
 	uint64_t clients, memory_bytes, communicators, failed, stalled, ranks, in_flight;
-	uint64_t oldest_ns;
+	uint64_t oldest_ns, one_sided_taken;
 	struct usage usage;
 };
 
@@ -52,6 +53,15 @@ void job_table_add_client(struct job_table *table, const struct client *client)
 	job->memory_bytes += client->memory_bytes;
 }
 
+static void add_domain(struct job *job, const struct domain_report *domain, bool has_failed)
+{
+	const struct domain_counts *counts = &domain->counts;
+
+	job->one_sided_taken += counts->puts + counts->gets + counts->signals + counts->barriers;
+	job->in_flight += has_failed ? 0 : domain->pending;
+	job->oldest_ns = MAX(job->oldest_ns, domain->waited_ns);
+}
+
 void job_table_add_site(struct job_table *table, const struct site_record *site,
 			const struct site_report *state)
 {
@@ -64,8 +74,10 @@ void job_table_add_site(struct job_table *table, const struct site_record *site,
 		return;
 	job->communicators++;
 	job->failed += state->failure.code != 0;
-	job->stalled += state->is_stalled;
+	job->stalled += state->is_stalled || site_slowest_domain(state);
 	job->ranks += state->rank_count;
+	for (uint32_t i = 0; i < state->domain_count; i++)
+		add_domain(job, &state->domains[i], state->failure.code != 0);
 	if (state->failure.code)
 		return;
 	for (const struct rank_report *rank = state->ranks; rank < state->ranks + state->rank_count;
@@ -80,7 +92,7 @@ void job_table_add_site(struct job_table *table, const struct site_record *site,
 static json_t *describe_job(const struct job *job)
 {
 	/* clang-format off */
-	json_t *object = json_pack("{ss ss sI sI sI sI sI sI sI sI so}",
+	json_t *object = json_pack("{ss ss sI sI sI sI sI sI sI sI sI so}",
 				   "name", job->owner.job,
 				   "tenant", job->owner.tenant,
 				   "uid", number(job->owner.uid),
@@ -91,6 +103,7 @@ static json_t *describe_job(const struct job *job)
 				   "stalled", number(job->stalled),
 				   "ranks", number(job->ranks),
 				   "in_flight", number(job->in_flight),
+				   "one_sided_taken", number(job->one_sided_taken),
 				   "oldest_ns", number_or_null(job->oldest_ns));
 	/* clang-format on */
 

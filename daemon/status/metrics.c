@@ -1,5 +1,6 @@
 #include "daemon/status/metrics.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -165,10 +166,11 @@ char *metrics_format(json_t *status, size_t *bytes)
 
 	if (!out)
 		return NULL;
+	errno = 0; /* a memory stream that cannot grow does not show it in ferror() */
 	for (const struct family *family = families; family->name; family++)
 		walk(&(struct series){ .out = out, .family = family }, status, family->path);
 	fputs(METRICS_END "\n", out);
-	failed = ferror(out);
+	failed = errno == ENOMEM;
 	if (fclose(out) == 0 && !failed)
 		return text;
 	free(text);

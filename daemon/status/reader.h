@@ -35,6 +35,7 @@ struct status_request {
 
 	char *output;
 	size_t output_bytes, written;
+	uint64_t shortfalls; /* json_shortfalls() as it was served */
 	bool is_cut_short;
 	uint64_t next_event, events_missed;
 

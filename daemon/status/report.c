@@ -7,6 +7,8 @@
 #include "daemon/bpf/bypass.h"
 #include "daemon/clients/join.h"
 #include "daemon/daemon.h"
+#include "daemon/gpus/report.h"
+#include "daemon/relays/report.h"
 #include "daemon/service/drain.h"
 #include "daemon/status/events.h"
 #include "daemon/status/jobs.h"
@@ -34,7 +36,11 @@ static bool may_see(const struct report *report, const struct client *client)
 
 static json_t *describe_budget(const struct budget *budget)
 {
-	return describe_use(budget->used, budget->limit);
+	json_t *use = describe_use(budget->used, budget->limit);
+
+	if (budget->limit == UNLIMITED)
+		json_object_set_new(use, "limit", json_null());
+	return use;
 }
 
 /* One field to a line. */
@@ -64,7 +70,7 @@ static json_t *describe_client(const struct client *client)
 {
 	struct owner owner = owner_of_client(client);
 
-	return json_pack("{so sI sI ss ss sI sI sI}",
+	return json_pack("{so sI sI ss ss sI sI sI sI}",
 			 "id", describe_id(client->id),
 			 "pid", number(client->pid),
 			 "uid", number(client->uid),
@@ -72,7 +78,8 @@ static json_t *describe_client(const struct client *client)
 			 "job", owner.job,
 			 "weight", number(client->weight),
 			 "allocations", number(client->allocation_by_index.count),
-			 "memory_bytes", number(client->memory_bytes));
+			 "memory_bytes", number(client->memory_bytes),
+			 "gpu_memory_bytes", number(client->gpu_memory_bytes));
 }
 
 static json_t *describe_link(const struct link_report *link, const char *node, uint32_t thread)
@@ -110,7 +117,7 @@ static json_t *describe_daemon(struct report *report)
 	uint64_t refused =
 		ledger->joins_refused + report->daemon->membership.foreign_claims_refused;
 
-	return json_pack("{sI so s{so so so so so} s{sI sI sI sI} so so so so so so so so so so so so?}",
+	return json_pack("{sI so s{so so so so so so so} s{sI sI sI sI} so so so so so so so so so so so so so so?}",
 			 "monotonic_ns", number(clock_now_ns()),
 			 "node", describe_node(report->daemon),
 			 "budgets",
@@ -119,6 +126,8 @@ static json_t *describe_daemon(struct report *report)
 				"memory", describe_budget(&ledger->memory),
 				"signals", describe_budget(&ledger->signals),
 				"qps", status_qps(report->daemon),
+				"gpu_memory", describe_budget(&ledger->gpu_memory),
+				"relay_memory", describe_budget(&ledger->relay_memory),
 			 "counters",
 				"strays", number(ledger->strays),
 				"auth_failures", number(ledger->auth_failures),
@@ -129,10 +138,12 @@ static json_t *describe_daemon(struct report *report)
 			 "clients", report->clients,
 			 "communicators", report->communicators,
 			 "joins", report->joins,
+			 "relaying", relays_describe(report->daemon, report->viewer),
 			 "peers", report->peers,
 			 "links", report->links,
 			 "rails", status_rails(report->daemon),
 			 "nics", status_nics(report->daemon, report->viewer),
+			 "gpu", gpus_describe(report->daemon->gpus),
 			 "leases", status_leases(report->daemon, report->viewer),
 			 "failures", report->failures,
 			 "bypass", bypass_describe(report->daemon, report->viewer));
@@ -180,6 +191,8 @@ static json_t *explain_link(json_t *entry, const struct peers *peers,
 
 	peers_explain_link(peers, link->node, link->rail, &reason, &trouble);
 	json_object_set_new(entry, "reason", text_or_null(reason.text));
+	json_object_set_new(entry, "point_to_point",
+			    json_boolean(peers_card(peers, link->node)->is_cabled));
 	json_object_set_new(entry, "trouble", text_or_null(trouble));
 	return entry;
 }

@@ -1,6 +1,7 @@
 /* Reads a request, and writes its answer as fast as the reader takes it. */
 #include "daemon/status/request.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -8,6 +9,7 @@
 #include "daemon/status/events.h"
 #include "daemon/status/reader.h"
 #include "daemon/status/report.h"
+#include "proxy/json.h"
 
 char *protocol_line(json_t *object, size_t *bytes)
 {
@@ -15,7 +17,7 @@ char *protocol_line(json_t *object, size_t *bytes)
 	char *text = NULL;
 
 	if (json_object_update(versioned, object) == 0)
-		text = json_dumps(versioned, JSON_COMPACT);
+		text = json_to_text(versioned);
 	json_decref(versioned);
 	json_decref(object);
 	*bytes = text ? strlen(text) + 1 : 0;
@@ -83,11 +85,24 @@ static void write_output(struct status_request *reader)
 	}
 }
 
+static void refuse_for_memory(const struct status_request *reader)
+{
+	char line[128];
+	int bytes = snprintf(line, sizeof(line),
+			     "{\"version\":%d,\"error\":{\"code\":%d,\"message\":\"the daemon has "
+			     "no memory for its answer\"}}\n",
+			     STATUS_VERSION, ENOMEM);
+
+	send(reader->watch.fd, line, (size_t)bytes, MSG_NOSIGNAL);
+}
+
 void reader_send(struct status_request *reader, char *text, size_t bytes)
 {
 	reader->output = text;
 	reader->output_bytes = bytes;
 	reader->written = 0;
+	if (!text && watch_active(&reader->watch))
+		refuse_for_memory(reader);
 	if (!text || !watch_active(&reader->watch)) {
 		reader_free(reader);
 		return;
@@ -114,6 +129,10 @@ void request_answer(struct status_request *request, json_t *answer)
 	size_t bytes;
 	char *line = protocol_line(answer, &bytes);
 
+	if (json_shortfalls() != request->shortfalls) {
+		free(line);
+		line = NULL;
+	}
 	reader_send(request, line, bytes);
 }
 

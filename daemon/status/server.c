@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/thread_time.h"
 #include "daemon/daemon.h"
 #include "daemon/status/events.h"
 #include "daemon/status/reader.h"
@@ -51,14 +52,6 @@ void reader_limit_backlog(struct status_request *reader)
 			drop_stray(other);
 		}
 	}
-}
-
-static uint64_t thread_time_ns(void)
-{
-	struct timespec spent;
-
-	clock_gettime(CLOCK_THREAD_CPUTIME_ID, &spent);
-	return (uint64_t)spent.tv_sec * NS_PER_S + (uint64_t)spent.tv_nsec;
 }
 
 static struct status_request *oldest_in(const struct account *account, enum reader_state state)

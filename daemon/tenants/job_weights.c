@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "daemon/config_values.h"
 #include "daemon/daemon.h"
+#include "ini/values.h"
 
 #define PREFIX "job."
 #define SUFFIX ".weight"

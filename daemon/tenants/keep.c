@@ -25,9 +25,13 @@ static void keep_budgets(struct tenants *tenants, struct archive archive)
 	keep_budget(archive, "communicators", loaded->max_communicators, &set->max_communicators);
 	keep_budget(archive, "memory", loaded->max_memory_bytes, &set->max_memory_bytes);
 	keep_budget(archive, "signals", loaded->max_signals, &set->max_signals);
+	keep_budget(archive, "gpu_memory", loaded->max_gpu_bytes, &set->max_gpu_bytes);
 	keep_budget(archive, "qps", loaded->max_qps, &set->max_qps);
 	keep_budget(archive, "counters", loaded->max_counters, &set->max_counters);
 	keep_budget(archive, "pinned", loaded->max_pinned_bytes, &set->max_pinned_bytes);
+	keep_budget(archive, "relay_memory", loaded->max_relay_bytes, &set->max_relay_bytes);
+	if (archive_is_loading(archive) || set->relay != loaded->relay)
+		archive_number(archive, "relay", &set->relay);
 }
 
 static void save_terms(struct tenants *tenants, struct tenant_section *section,

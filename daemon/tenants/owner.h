@@ -15,12 +15,12 @@ struct owner {
 	char job[NAME_BYTES];
 };
 
-/* Someone on status.sock. */
+/* Someone on status.sock. It travels to other daemons, so its flags are bytes of any value. */
 struct viewer {
 	uint32_t uid;
-	bool is_operator;	 /* sees every job, and may change settings */
+	uint8_t is_operator;	 /* sees every job, and may change settings */
 	char tenant[NAME_BYTES]; /* empty if it is in doubt */
-	bool sees_own_uid;	 /* in any tenant, as a user does who logs in beside a Slurm job */
+	uint8_t sees_own_uid;	 /* in any tenant, as a user does who logs in beside a Slurm job */
 };
 
 struct owner owner_of_client(const struct client *client);

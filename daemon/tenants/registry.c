@@ -16,9 +16,14 @@
 #define RESERVE_DIVISOR 4
 
 static const char *const resources[QUOTAS] = {
-	[QUOTA_CLIENTS] = "clients",	    [QUOTA_COMMUNICATORS] = "communicators",
-	[QUOTA_MEMORY] = "bytes of memory", [QUOTA_PINNED] = "pinned bytes",
-	[QUOTA_QPS] = "queue pairs",	    [QUOTA_SIGNALS] = "signal slots",
+	[QUOTA_CLIENTS] = "clients",
+	[QUOTA_COMMUNICATORS] = "communicators",
+	[QUOTA_MEMORY] = "bytes of memory",
+	[QUOTA_PINNED] = "pinned bytes",
+	[QUOTA_QPS] = "queue pairs",
+	[QUOTA_SIGNALS] = "signal slots",
+	[QUOTA_GPU_MEMORY] = "bytes of GPU memory",
+	[QUOTA_DESCRIPTORS] = "descriptors",
 };
 
 /* ---- Terms ---- */
@@ -36,6 +41,10 @@ static uint64_t node_limit(const struct daemon *daemon, enum term quota)
 		return rails_pinnable_bytes(&daemon->rails);
 	case QUOTA_SIGNALS:
 		return daemon->ledger.signals.limit;
+	case QUOTA_GPU_MEMORY:
+		return daemon->ledger.gpu_memory.limit;
+	case QUOTA_DESCRIPTORS:
+		return descriptors_for_jobs();
 	default:
 		return UNLIMITED;
 	}
@@ -60,6 +69,22 @@ static uint64_t automatic_quota(const struct tenants *tenants, const struct tena
 	return limit - div_round_up(limit, RESERVE_DIVISOR);
 }
 
+static void word_setting(struct tenant *tenant, enum term quota, bool is_automatic)
+{
+	const char *key = term_key(quota);
+	char *setting = tenant->wording[quota].setting;
+
+	if (!is_automatic)
+		snprintf(setting, QUOTA_TEXT_BYTES, "tenant.%s.%s", tenant->name, key);
+	else if (quota == QUOTA_DESCRIPTORS)
+		snprintf(setting, QUOTA_TEXT_BYTES,
+			 "tenant.%s.%s, or make fewer and larger allocations", tenant->name, key);
+	else
+		snprintf(setting, QUOTA_TEXT_BYTES,
+			 "tenant.%s.%s, which is three quarters of budget.%s", tenant->name, key,
+			 key);
+}
+
 static void set_terms(const struct tenants *tenants, struct tenant *tenant)
 {
 	uint64_t terms[TERMS];
@@ -72,10 +97,7 @@ static void set_terms(const struct tenants *tenants, struct tenant *tenant)
 
 		tenant->quotas[quota].limit =
 			is_automatic ? automatic_quota(tenants, tenant, quota) : terms[quota];
-		snprintf(tenant->wording[quota].setting, QUOTA_TEXT_BYTES, "tenant.%s.%s%s%s",
-			 tenant->name, term_key(quota),
-			 is_automatic ? ", which is three quarters of budget." : "",
-			 is_automatic ? term_key(quota) : "");
+		word_setting(tenant, quota, is_automatic);
 	}
 }
 
@@ -161,7 +183,9 @@ void tenants_apply(struct tenants *tenants)
 	daemon->ledger.clients.limit = config->max_clients;
 	daemon->ledger.communicators.limit = config->max_communicators;
 	daemon->ledger.memory.limit = config->max_memory_bytes;
+	daemon->ledger.relay_memory.limit = config->max_relay_bytes;
 	daemon->ledger.signals.limit = config->max_signals;
+	daemon->ledger.gpu_memory.limit = config->max_gpu_bytes ? config->max_gpu_bytes : UNLIMITED;
 	for (uint32_t i = 0; i < config->tenants.count; i++)
 		if (is_standing(&config->tenants.all[i]))
 			tenant_get(tenants, config->tenants.all[i].name);
@@ -185,6 +209,8 @@ int tenants_start(struct daemon *daemon, struct fault *fault)
 	tenants->loaded = tenants->in_force = *daemon->config;
 	list_init(&tenants->all);
 	budget_init(&daemon->ledger.signals, resources[QUOTA_SIGNALS], "budget.signals", 0);
+	budget_init(&daemon->ledger.gpu_memory, resources[QUOTA_GPU_MEMORY], "budget.gpu_memory",
+		    0);
 	daemon->tenants = tenants;
 	return 0;
 }

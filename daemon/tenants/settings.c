@@ -6,6 +6,7 @@
 
 #include "base/log.h"
 #include "daemon/config_change.h"
+#include "daemon/config_topology.h"
 #include "daemon/daemon.h"
 #include "daemon/io/system.h"
 #include "daemon/status/request.h"
@@ -13,6 +14,7 @@
 #include "daemon/tenants/job_weights.h"
 #include "daemon/tenants/registry.h"
 #include "daemon/tenants/tenants.h"
+#include "proxy/json.h"
 
 #define MAX_LOADS 8
 #define SCOPE_PREFIX "tenant="
@@ -92,6 +94,7 @@ static void put_in_force(struct tenants *tenants, const struct config *config)
 	rails_set_budgets(&tenants->daemon->rails, config);
 	config_take_live(&tenants->in_force, config);
 	tenants_apply(tenants);
+	gpu_links_publish(tenants->daemon);
 }
 
 /* ---- Reload ---- */
@@ -134,6 +137,8 @@ static json_t *take_config(struct tenants *tenants, struct config *config)
 	}
 	changed = differences(&tenants->in_force, config, list_live);
 	undone = list_undone(tenants, changed);
+	if (config_swap_topology((struct config *)daemon->config, config))
+		json_array_append_new(changed, json_string("node.topology"));
 	config_take_live(&tenants->loaded, config);
 	put_in_force(tenants, config);
 
@@ -186,6 +191,7 @@ static void on_loaded(struct work *work)
 	} else {
 		json_decref(take_config(tenants, &load->config));
 	}
+	config_release_topology(&load->config);
 	free(load);
 }
 
@@ -208,12 +214,17 @@ static int start_loader(struct tenants *tenants)
 
 static void start_load(struct tenants *tenants, struct status_request *request)
 {
-	int r = tenants->loads_under_way < MAX_LOADS ? start_loader(tenants) : -EBUSY;
+	bool is_full = tenants->loads_under_way == MAX_LOADS;
+	int r = is_full ? -EBUSY : start_loader(tenants);
 	struct load *load = r < 0 ? NULL : calloc(1, sizeof(*load));
 	struct fault fault;
 
 	if (!load) {
-		system_fault(&fault, r < 0 ? r : -ENOMEM, "read the config again");
+		if (is_full)
+			fault_set(&fault, r, "%d reloads are under way already; wait for them",
+				  MAX_LOADS);
+		else
+			system_fault(&fault, r < 0 ? r : -ENOMEM, "read the config again");
 		reject(tenants->daemon, request, &fault);
 		return;
 	}
@@ -247,8 +258,8 @@ void settings_serve_reload(struct daemon *daemon, struct status_request *request
 /* One assignment as it is, or several as a JSON array of strings. */
 static json_t *parse_assignments(const char *argument, struct fault *fault)
 {
-	json_t *list =
-		*argument == '[' ? json_loads(argument, 0, NULL) : json_pack("[s]", argument);
+	json_t *list = *argument == '[' ? json_from_text(argument, strlen(argument))
+					: json_pack("[s]", argument);
 	bool is_sound = *argument && json_array_size(list);
 	const json_t *item;
 	size_t i;

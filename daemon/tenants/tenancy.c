@@ -5,6 +5,14 @@
 #include "daemon/tenants/match.h"
 #include "daemon/tenants/registry.h"
 
+/* The most that the daemon holds open for one allotment. */
+static const uint8_t descriptors_held[QUOTAS] = {
+	[QUOTA_CLIENTS] = 5, /* its socket, pidfd, page, doorbell and lifeline */
+	[QUOTA_COMMUNICATORS] = 1,
+	[QUOTA_MEMORY] = 1,
+	[QUOTA_GPU_MEMORY] = 2, /* with its dma-buf */
+};
+
 static void enter(struct tenancy *tenancy, struct tenant *tenant)
 {
 	tenancy->tenant = tenant;
@@ -99,6 +107,10 @@ int allotment_take(struct allotment *allotment, const struct tenancy *tenancy, e
 	if (r == 0)
 		r = charge_take_for(&allotment->quota, &tenancy->tenant->quotas[quota], amount,
 				    holder, reader, fault);
+	if (r == 0 && descriptors_held[quota])
+		r = charge_take_for(&allotment->descriptors,
+				    &tenancy->tenant->quotas[QUOTA_DESCRIPTORS],
+				    descriptors_held[quota], holder, reader, fault);
 	if (r < 0)
 		allotment_refund(allotment);
 	return r;
@@ -128,6 +140,9 @@ bool allotment_restore(struct allotment *allotment, const struct tenancy *tenanc
 	if (r == 0)
 		r = overdraw(&allotment->quota, &tenancy->tenant->quotas[quota], amount,
 			     &tenancy->holder);
+	if (r == 0 && descriptors_held[quota])
+		r = overdraw(&allotment->descriptors, &tenancy->tenant->quotas[QUOTA_DESCRIPTORS],
+			     descriptors_held[quota], &tenancy->holder);
 	return archive_check(archive, r, "keep a charge");
 }
 
@@ -135,6 +150,7 @@ void allotment_refund(struct allotment *allotment)
 {
 	charge_refund(&allotment->node);
 	charge_refund(&allotment->quota);
+	charge_refund(&allotment->descriptors);
 }
 
 const struct budget *tenancy_quota(const struct tenancy *tenancy, enum term quota)
@@ -156,11 +172,6 @@ struct share_terms tenancy_terms(const struct tenancy *tenancy, uint32_t job_wei
 		.job = tenancy->job,
 		.meter = &tenancy->tenant->meter,
 	};
-}
-
-const struct meter *tenancy_meter(const struct tenancy *tenancy)
-{
-	return &tenancy->tenant->meter;
 }
 
 struct owner owner_of_tenancy(const struct tenancy *tenancy)

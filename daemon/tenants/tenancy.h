@@ -21,6 +21,7 @@ struct tenancy {
 /* A receipt from one of the node's budgets and from the tenant's quota. */
 struct allotment {
 	struct charge node, quota;
+	struct charge descriptors; /* the tenant's, that the daemon holds for this */
 };
 
 /* Finds the tenant of the process at the other end of `socket`. The tenancy keeps `job` and
@@ -53,7 +54,6 @@ void allotment_refund(struct allotment *allotment);
 const struct budget *tenancy_quota(const struct tenancy *tenancy, enum term quota);
 uint32_t tenancy_tenant_number(const struct tenancy *tenancy);
 struct share_terms tenancy_terms(const struct tenancy *tenancy, uint32_t job_weight);
-const struct meter *tenancy_meter(const struct tenancy *tenancy);
 struct owner owner_of_tenancy(const struct tenancy *tenancy);
 /* An entry about this tenancy, for the caller to finish and record. */
 struct journal_entry tenancy_entry(const struct tenancy *tenancy, const char *kind);

@@ -60,6 +60,21 @@ static uint64_t suspicion(const struct tracer *tracer, const struct rank_fact *r
 	return main_wait(tracer, process) ? 2 + (uint64_t)process->freed_at : 2;
 }
 
+/* A one-sided wait's suspect is only a guess, so it must not lead into a cycle that is none. */
+static bool may_follow_suspect(const struct tracer *tracer, const struct wait_view *wait,
+			       bool is_deadlocked)
+{
+	const struct rank_fact *suspect = picture_rank(wait->communicator, wait->peer);
+	const struct process_view *process = suspect ? process_of(tracer, suspect) : NULL;
+
+	if (!process || !wait_lacks(wait, suspect))
+		return false;
+	if (!process->freed_at)
+		return is_deadlocked;
+	return !main_wait(tracer, process) ||
+	       process->freed_at < process_of(tracer, wait->rank)->freed_at;
+}
+
 static struct hop take_hop(const struct tracer *tracer, const struct wait_view *wait)
 {
 	bool is_deadlocked = wait_is_deadlocked(tracer->picture, wait);
@@ -67,11 +82,12 @@ static struct hop take_hop(const struct tracer *tracer, const struct wait_view *
 	struct hop hop = { .wait = wait };
 	uint64_t lowest = 0;
 
-	if (wait_is_message(wait) && wait->blockage->peer != ANY_SOURCE) {
+	if (wait->domain ? may_follow_suspect(tracer, wait, is_deadlocked)
+			 : wait_is_message(wait) && wait->blockage->peer != ANY_SOURCE) {
 		/* The other end's message may be what is stuck on the link. */
 		if (find_blocking_link(tracer->picture, tracer->thresholds, wait))
 			return hop;
-		first = (uint32_t)wait->blockage->peer;
+		first = (uint32_t)wait->peer;
 		end = MIN(end, first + 1);
 	}
 	for (uint32_t i = first; i < end; i++) {
@@ -193,7 +209,11 @@ static void tell_absence(const struct tracer *tracer, const struct hop *hop,
 	const struct failure_fact *refusal = find_refusal(picture, hop->next->process);
 	const struct blockage *blockage = hop->wait->blockage;
 
-	if (wait_is_message(hop->wait))
+	if (hop->wait->domain)
+		say(finding, " has nothing under way");
+	else if (hop->next->standing.awaits[0])
+		say(finding, " has not started its part: %s", hop->next->standing.awaits);
+	else if (wait_is_message(hop->wait))
 		say(finding, " has not posted a matching %s",
 		    blockage->kind == OP_SEND ? "receive" : "send");
 	else if (hop->next->standing.posted)
@@ -204,6 +224,8 @@ static void tell_absence(const struct tracer *tracer, const struct hop *hop,
 		say(finding, " and is stopped");
 	if (refusal)
 		say(finding, " and was refused: %s", refusal->what.text);
+	if (hop->wait->domain)
+		say(finding, " (%s)", hop->wait->domain->stall.text);
 	finding_rule(finding, HEALTH_STUCK, refusal ? VERDICT_OVER_BUDGET : VERDICT_ABSENT);
 	finding_blame(finding, picture, hop->next);
 	for (uint32_t i = 0; i < MIN(hop->lacking, CULPRITS_KEPT); i++) {

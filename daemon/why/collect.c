@@ -168,6 +168,33 @@ static void add_rank(struct collector *collector, const struct member_record *me
 	}
 }
 
+static void add_domains(struct collector *collector, const struct site_record *site)
+{
+	struct engine_report state = { .wanted = &site->key, .wanted_count = 1 };
+	struct engine_command command = { .kind = ENGINE_REPORT, .report = &state };
+
+	if (proxies_command(&collector->daemon->proxies, site->thread, &command) < 0)
+		return;
+	for (uint32_t i = 0; state.site_count && i < state.sites->domain_count; i++) {
+		const struct domain_report *domain = &state.sites->domains[i];
+		struct domain_fact *fact = domain->stall.code || domain->pending
+						   ? facts_add(collector->facts, FACT_DOMAIN)
+						   : NULL;
+
+		if (!fact)
+			continue;
+		fact->communicator = site->key & ~SITE_INDEX_MASK;
+		fact->rank = domain->rank;
+		fact->is_busy = domain->pending > 0;
+		fact->waited_ns = domain->waited_ns;
+		fact->awaited = domain->awaited;
+		if (domain->stall.code)
+			fault_import(&fact->stall, &domain->stall);
+	}
+	free(state.sites);
+	free(state.links);
+}
+
 static struct site_fact *add_site_fact(struct collector *collector, uint64_t communicator,
 				       const char *name, uint32_t size, const struct owner *owner)
 {
@@ -212,6 +239,7 @@ static void add_site(struct collector *collector, const struct site_record *site
 	fact->stall = diagnosis->stall;
 	for_each_bit(member, visible)
 		add_rank(collector, &site->members[member], &diagnosis->ranks[member]);
+	add_domains(collector, site);
 	add_spans(collector, communicator, site->nodes, site->site_count);
 	for (uint32_t i = 0; i < site->site_count; i++)
 		add_link(collector, site, site->nodes[i]);

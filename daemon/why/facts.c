@@ -20,7 +20,7 @@ static const struct layout {
 			{ TEXT(site_fact, name), TEXT(site_fact, job.name),
 			  TEXT(site_fact, failure.text), TEXT(site_fact, stall.text) } },
 	[FACT_SPAN] = { .bytes = sizeof(struct span_fact) },
-	[FACT_RANK] = { .bytes = sizeof(struct rank_fact) },
+	[FACT_RANK] = { sizeof(struct rank_fact), { TEXT(rank_fact, standing.awaits) } },
 	[FACT_WAIT] = { .bytes = sizeof(struct wait_fact) },
 	[FACT_LINK] = { sizeof(struct link_fact), { TEXT(link_fact, cause.text) } },
 	[FACT_JOIN] = { sizeof(struct join_fact),
@@ -29,6 +29,7 @@ static const struct layout {
 	[FACT_FAILURE] = { sizeof(struct failure_fact),
 			   { TEXT(failure_fact, job.name), TEXT(failure_fact, what.text) } },
 	[FACT_CARD] = { sizeof(struct card_fact), { TEXT(card_fact, card.name) } },
+	[FACT_DOMAIN] = { sizeof(struct domain_fact), { TEXT(domain_fact, stall.text) } },
 };
 
 /* The tables follow, in order. */

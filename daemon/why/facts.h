@@ -72,6 +72,16 @@ struct wait_fact {
 	struct blockage blockage;
 };
 
+/* A one-sided domain that has a slow wait, or transfers under way. */
+struct domain_fact {
+	uint64_t communicator;
+	uint32_t rank;
+	uint32_t is_busy; /* it has transfers under way */
+	uint64_t waited_ns;
+	uint32_t awaited; /* the likeliest rank to end the wait, or RAIL_ANYONE */
+	struct fault stall;
+};
+
 /* A rail of a link that the communicator would use does not work, as `node` sees it. */
 struct link_fact {
 	uint64_t communicator, node, other;
@@ -127,6 +137,7 @@ enum fact_kind {
 	FACT_GATHERING,
 	FACT_FAILURE,
 	FACT_CARD,
+	FACT_DOMAIN,
 	FACT_KINDS,
 };
 

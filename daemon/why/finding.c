@@ -121,7 +121,9 @@ void say_operation(struct finding *finding, const struct wait_view *wait)
 {
 	const struct blockage *blockage = wait->blockage;
 
-	if (blockage->kind < OP_SEND)
+	if (wait->domain)
+		say(finding, "a one-sided call by rank %u", wait->rank->rank);
+	else if (blockage->kind < OP_SEND)
 		say(finding, "%s %" PRIu64, operation_name(blockage->kind), blockage->sequence);
 	else
 		say(finding, "a %s by rank %u with tag %" PRIu64,

@@ -170,6 +170,17 @@ static bool has_unseen_ranks(const struct wait_view *wait)
 	return false;
 }
 
+/* The rank's own daemon knows what its domain has posted and heard. */
+static bool quote_domain(const struct wait_view *wait, struct finding *finding)
+{
+	if (!wait->domain)
+		return false;
+	say(finding, " (%s)", wait->domain->stall.text);
+	finding_rule(finding, HEALTH_STUCK,
+		     wait->domain->stall.code == FAULT_LINK ? VERDICT_LINK_DOWN : VERDICT_STALLED);
+	return true;
+}
+
 /* The engine's inquiry knows which site a transfer awaits, and tells a rank of all its peers. */
 static bool quote_inquiry(const struct picture *picture, const struct wait_view *wait,
 			  struct finding *finding)
@@ -200,12 +211,13 @@ void explain_stall(const struct picture *picture, const struct thresholds *thres
 	}
 	if (blame_participant(picture, wait, true, finding))
 		return;
-	if (is_moving(picture, thresholds, wait)) {
+	if (!wait->domain && is_moving(picture, thresholds, wait)) {
 		say(finding, " for a transfer that is under way");
 		finding_rule(finding, HEALTH_HEALTHY, VERDICT_MOVING);
 		return;
 	}
-	if (blame_cap(picture, wait, finding) || blame_participant(picture, wait, false, finding) ||
+	if (blame_cap(picture, wait, finding) || quote_domain(wait, finding) ||
+	    blame_participant(picture, wait, false, finding) ||
 	    quote_inquiry(picture, wait, finding))
 		return;
 	say(finding, has_unseen_ranks(wait) ? " for ranks that you may not see"

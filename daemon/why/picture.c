@@ -57,31 +57,77 @@ static int add_processes(struct picture *picture)
 	return 0;
 }
 
-static void add_wait(struct picture *picture, const struct wait_fact *wait)
+/* NULL if it is of no rank that is known. */
+static struct wait_view *add_wait(struct picture *picture, uint64_t communicator_id,
+				  uint32_t waiter, const struct blockage *blockage)
 {
 	struct communicator_view *communicator =
-		map_get(&picture->by_communicator, wait->communicator);
-	const struct rank_fact *rank = picture_rank(communicator, wait->rank);
+		map_get(&picture->by_communicator, communicator_id);
+	const struct rank_fact *rank = picture_rank(communicator, waiter);
 	struct process_view *process = rank ? map_get(&picture->by_process, rank->process) : NULL;
 	struct wait_view *view, **list;
 
-	if (!process || wait->blockage.kind >= OP_KINDS)
-		return;
+	if (!process || blockage->kind >= OP_KINDS)
+		return NULL;
 	/* What a stopped process last published is out of date, and it waits for nothing. */
-	if (wait->blockage.is_unawaited || picture_is_stopped(picture, rank)) {
+	if (blockage->is_unawaited || picture_is_stopped(picture, rank)) {
 		view = &picture->unawaited[picture->unawaited_count++];
 		list = &process->unawaited;
 	} else {
 		view = &picture->waits[picture->wait_count++];
 		list = &process->waits;
 	}
-	*view = (struct wait_view){ .blockage = &wait->blockage,
+	*view = (struct wait_view){ .blockage = blockage,
 				    .communicator = communicator,
 				    .rank = rank,
 				    .next = *list,
-				    .peer = wait->blockage.peer,
-				    .has_other_half = wait->blockage.is_matched };
+				    .peer = blockage->peer,
+				    .has_other_half = blockage->is_matched };
 	*list = view;
+	return view;
+}
+
+static struct process_view *process_at(const struct picture *picture, uint64_t communicator,
+				       uint32_t index)
+{
+	const struct rank_fact *rank =
+		picture_rank(map_get(&picture->by_communicator, communicator), index);
+
+	return rank ? map_get(&picture->by_process, rank->process) : NULL;
+}
+
+/* After messages have been paired, which these never are. */
+static void add_domain_waits(struct picture *picture)
+{
+	struct blockage *blockage = picture->domain_blockages;
+
+	for_each_fact(domain, picture->facts, FACT_DOMAIN, const struct domain_fact) {
+		struct process_view *process =
+			process_at(picture, domain->communicator, domain->rank);
+
+		if (process)
+			process->has_transfers |= domain->is_busy != 0;
+	}
+	for_each_fact(domain, picture->facts, FACT_DOMAIN, const struct domain_fact) {
+		const struct process_view *suspect =
+			process_at(picture, domain->communicator, domain->awaited);
+		struct wait_view *view;
+
+		if (!domain->stall.code)
+			continue;
+		*blockage = (struct blockage){ .waited_ns = domain->waited_ns,
+					       .stalled_ns = domain->waited_ns,
+					       .peer = ANY_SOURCE,
+					       .kind = OP_RECV };
+		view = add_wait(picture, domain->communicator, domain->rank, blockage++);
+		if (!view)
+			continue;
+		view->domain = domain;
+		if (domain->awaited < view->communicator->site->size)
+			view->peer = (int32_t)domain->awaited;
+		view->has_other_half = domain->is_busy || view->peer == ANY_SOURCE ||
+				       (suspect && suspect->has_transfers);
+	}
 }
 
 static void pair_with_receives(struct wait_view *send, const struct rank_fact *receiver,
@@ -126,17 +172,19 @@ int picture_draw(struct picture *picture, const struct facts *facts)
 	const struct fact_table *tables = facts->tables;
 	size_t processes =
 		tables[FACT_PROCESS].count + tables[FACT_RANK].count + tables[FACT_FAILURE].count;
+	size_t waits = tables[FACT_WAIT].count + tables[FACT_DOMAIN].count;
 
 	*picture = (struct picture){
 		.facts = facts,
 		.communicators =
 			calloc(tables[FACT_SITE].count + 1, sizeof(struct communicator_view)),
 		.processes = calloc(processes + 1, sizeof(struct process_view)),
-		.waits = calloc(tables[FACT_WAIT].count + 1, sizeof(struct wait_view)),
-		.unawaited = calloc(tables[FACT_WAIT].count + 1, sizeof(struct wait_view)),
+		.waits = calloc(waits + 1, sizeof(struct wait_view)),
+		.unawaited = calloc(waits + 1, sizeof(struct wait_view)),
+		.domain_blockages = calloc(tables[FACT_DOMAIN].count + 1, sizeof(struct blockage)),
 	};
 	if (!picture->communicators || !picture->processes || !picture->waits ||
-	    !picture->unawaited)
+	    !picture->unawaited || !picture->domain_blockages)
 		return -ENOMEM;
 	for_each_fact(node, facts, FACT_NODE, struct node_fact)
 		if (map_put(&picture->by_node, node->node, node) < 0)
@@ -147,9 +195,10 @@ int picture_draw(struct picture *picture, const struct facts *facts)
 	if (add_processes(picture) < 0)
 		return -ENOMEM;
 	for_each_fact(wait, facts, FACT_WAIT, const struct wait_fact)
-		add_wait(picture, wait);
+		add_wait(picture, wait->communicator, wait->rank, &wait->blockage);
 	find_other_halves(picture, picture->waits, picture->wait_count);
 	find_other_halves(picture, picture->unawaited, picture->unawaited_count);
+	add_domain_waits(picture);
 	for_each_fact(join, facts, FACT_JOIN, const struct join_fact)
 		add_join(picture, join);
 	return 0;
@@ -163,6 +212,7 @@ void picture_clear(struct picture *picture)
 	free(picture->processes);
 	free(picture->waits);
 	free(picture->unawaited);
+	free(picture->domain_blockages);
 	map_clear(&picture->by_communicator);
 	map_clear(&picture->by_process);
 	map_clear(&picture->by_node);

@@ -28,6 +28,12 @@ struct wait_view {
 	/* A message's other end. It may be posted and yet unmatched, with word of it on the way. */
 	int32_t peer;
 	bool has_other_half;
+	/*
+	 * Set for a one-sided wait. Any rank may end that, so it counts as a receive from any,
+	 * whose peer is the rank that its daemon suspects, and whose other half is a transfer under
+	 * way.
+	 */
+	const struct domain_fact *domain;
 };
 
 struct process_view {
@@ -35,6 +41,7 @@ struct process_view {
 	struct wait_view *waits;	 /* none if it is stopped */
 	struct wait_view *unawaited;	 /* its other messages, which hold nothing up */
 	const struct join_fact *join;	 /* its oldest */
+	bool has_transfers;		 /* one-sided ones, under way */
 	bool in_focus;
 
 	uint32_t freed_at; /* deadlock.c's: its place among those that can go on, or zero */
@@ -49,6 +56,7 @@ struct picture {
 	struct communicator_view *communicators;
 	struct process_view *processes;
 	struct wait_view *waits, *unawaited;
+	struct blockage *domain_blockages; /* by FACT_DOMAIN */
 	uint32_t communicator_count, process_count, wait_count, unawaited_count;
 
 	struct job_name job;

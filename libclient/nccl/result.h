@@ -27,6 +27,9 @@ static inline ncclResult_t result_from_rail(int result)
 	case -EBUSY:
 	case -EEXIST: /* two processes claim one rank */
 		return ncclInvalidUsage;
+	case RAIL_ERR_NO_GPU:
+	case RAIL_ERR_GPU:
+		return ncclUnhandledCudaError;
 	case RAIL_ERR_RANK_DEAD:
 	case RAIL_ERR_TIMEOUT:
 	case RAIL_ERR_LINK:

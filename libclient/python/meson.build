@@ -6,7 +6,19 @@ if for_wheel
   )
 endif
 
-core_sources = ['core/client.c', 'core/communicator.c', 'core/module.c', 'core/request.c']
+core_sources = [
+  'core/client.c',
+  'core/communicator.c',
+  'core/domain.c',
+  'core/exchange.c',
+  'core/exit.c',
+  'core/facility.c',
+  'core/graph.c',
+  'core/module.c',
+  'core/pool.c',
+  'core/request.c',
+  'core/step.c',
+]
 
 # Only a wheel installs the extension. Other builds compile it for the linter and the sanitizers.
 if python_headers.found()

@@ -40,9 +40,9 @@ stage() {
 add_documents() {
 	local documents=$root/usr/share/doc/railyard
 
-	install -D -m 644 -t "$documents" "$here/copyright" "$source"/docs/*.md
+	install -D -m 644 -t "$documents" "$here/copyright" "$source"/docs/*.{md,svg}
 	install -D -m 644 -t "$documents/examples" "$source/examples/allreduce.c" \
-		"$source"/package/kubernetes/*
+		"$source/examples/quad.conf" "$source"/package/kubernetes/*
 	gzip -9n >"$documents/changelog.gz" <<-END
 		railyard ($version) unstable; urgency=medium
 

@@ -44,6 +44,11 @@ spec:
         - name: raild
           image: railyard:0.1.0 # your image, with the package installed
           command: [raild, --config, /etc/railyard/railyard.conf]
+          # For GPU memory. NVIDIA's container runtime reads these, and reserves no GPU for them;
+          # unless it is the default, also set the pod's runtimeClassName.
+          env:
+            - { name: NVIDIA_VISIBLE_DEVICES, value: all }
+            - { name: NVIDIA_DRIVER_CAPABILITIES, value: compute }
           securityContext:
             # For the host's cgroup namespace, RDMA devices, locked memory and BPF.
             privileged: true

@@ -1,193 +1,5 @@
-/*
- * The daemon's part in a site's collectives, and the offers that they exchange. An offer that comes
- * before its receive is armed is stored against the communicator's own credits.
- */
-#include <stdlib.h>
-
+/* The daemon follows a site's collectives, one at a time, and begins the network phase of each. */
 #include "proxy/engine/state.h"
-
-/* Whatever is owed, a sender whose offers have all been taken has room for the largest. */
-#define CREDITS_WORTH_A_FRAME (64 * KIB)
-_Static_assert(OFFER_CREDITS >= CREDITS_WORTH_A_FRAME + LINK_MESSAGE_BYTES, "credits");
-
-static uint32_t offer_cost(uint64_t payload_bytes)
-{
-	return (uint32_t)(sizeof(struct offer_frame) + round_up(payload_bytes, 8));
-}
-
-static enum transfer_state send_offer(struct network *network, struct transfer *transfer)
-{
-	struct hosted *hosted = network->hosted;
-	struct peer_site *peer = &hosted->peers[transfer->step->peer];
-	bool eager = transfer->on_link.bytes <= MIN(hosted->site.tuning.eager_bytes, 32 * KIB);
-	uint32_t payload_bytes = eager ? (uint32_t)transfer->on_link.bytes : 0;
-	struct offer_frame *offer;
-
-	if (peer->credits < offer_cost(payload_bytes) || (!eager && !network_can_move(transfer)))
-		return TRANSFER_ARMED;
-	offer = peer_reserve_data(hosted, peer, FRAME_OFFER, sizeof(*offer), payload_bytes);
-	if (!offer)
-		return TRANSFER_ARMED;
-	offer->sequence = hosted->head.sequence;
-	offer->signature = network->run->plan->signature;
-	offer->stream_bytes = transfer->step->bytes;
-	offer->round = transfer->round;
-	offer->tag = transfer->step->tag;
-	offer->source = eager ? OFFER_IS_EAGER : (uint32_t)(transfer - network->transfers);
-	offer->payload_bytes = payload_bytes;
-	if (payload_bytes)
-		memcpy(offer->payload, transfer->on_link.data, payload_bytes);
-	peer_commit(peer, sizeof(*offer) + payload_bytes);
-	peer->credits -= offer_cost(payload_bytes);
-	return eager ? TRANSFER_DONE : TRANSFER_MOVING;
-}
-
-static void fail_mismatch(struct hosted *hosted, const struct peer_site *peer,
-			  const struct offer_frame *offer, const struct signature *ours)
-{
-	struct site *site = &hosted->site;
-
-	collective_fail_mismatch(site, offer->sequence, ours, site_rank(site, 0), &offer->signature,
-				 topology_rank(site->topology, peer_index(hosted, peer), 0));
-}
-
-/* Nothing comes for an operation that has ended, unless its sender took it for another one. */
-static void reject_late(struct hosted *hosted, const struct peer_site *peer,
-			const struct offer_frame *offer)
-{
-	const struct signature *ours = &hosted->history[offer->sequence % HISTORY_DEPTH];
-	struct site *site = &hosted->site;
-	struct fault fault;
-
-	if (hosted->head.sequence - offer->sequence < HISTORY_DEPTH &&
-	    !signature_equal(ours, &offer->signature)) {
-		fail_mismatch(hosted, peer, offer, ours);
-		return;
-	}
-	site_describe_collective(site, &fault, FAULT_MISMATCH, offer->signature.kind,
-				 offer->sequence);
-	fault_append(&fault, " does not match: rank %u sent data after rank %u had finished",
-		     topology_rank(site->topology, peer_index(hosted, peer), 0),
-		     site_rank(site, 0));
-	site_fail(site, &fault);
-}
-
-static bool fits(const struct transfer *transfer, const struct offer_frame *offer)
-{
-	if (!transfer || transfer->state != TRANSFER_ARMED)
-		return false;
-	return offer->source == OFFER_IS_EAGER ? offer->payload_bytes == transfer->on_link.bytes
-					       : transfer->on_link.bytes != 0;
-}
-
-/* False if the offer must be kept for later. */
-static bool consume(struct hosted *hosted, struct peer_site *peer, const struct offer_frame *offer)
-{
-	const struct plan *plan = hosted->head.run.plan;
-	const struct step *step;
-	struct transfer *transfer;
-	int index;
-
-	if (offer->sequence < hosted->head.sequence) {
-		reject_late(hosted, peer, offer);
-		return true;
-	}
-	if (offer->sequence > hosted->head.sequence || !plan)
-		return false;
-	if (!signature_equal(&offer->signature, &plan->signature)) {
-		fail_mismatch(hosted, peer, offer, &plan->signature);
-		return true;
-	}
-	index = plan_find_receive(plan, peer_index(hosted, peer), offer->tag);
-	step = index < 0 ? NULL : &plan->steps[PHASE_NETWORK].items[index];
-	if (step && step->bytes != offer->stream_bytes) {
-		collective_fail_counts(&hosted->site, offer->sequence, &plan->signature,
-				       &(struct count_conflict){ step->from_rank, step->from_rank,
-								 step->to_rank, offer->stream_bytes,
-								 step->bytes });
-		return true;
-	}
-	if (step && offer->round >= hosted->network.armed)
-		return false;
-	transfer = network_transfer(&hosted->network, offer->round, (uint32_t)index);
-	if (fits(transfer, offer))
-		network_accept(transfer, offer->source == OFFER_IS_EAGER ? offer->payload : NULL,
-			       offer->source);
-	else
-		hosted_fail_protocol(hosted, peer, "an offer that no receive fits");
-	return true;
-}
-
-static void refund(struct hosted *hosted, struct peer_site *peer, const struct offer_frame *offer)
-{
-	peer->credits_owed += offer_cost(offer->payload_bytes);
-	peer->credits_urgent = peer->credits_owed >= CREDITS_WORTH_A_FRAME;
-	if (peer->credits_urgent && !list_linked(&peer->in_owing))
-		list_append(&hosted->owing, &peer->in_owing);
-}
-
-static void store(struct hosted *hosted, struct peer_site *peer, const struct offer_frame *offer,
-		  size_t bytes)
-{
-	if (!peer->stored)
-		peer->stored = malloc(OFFER_CREDITS);
-	if (!peer->stored) {
-		site_fail_as(&hosted->site, -ENOMEM, "the daemon is out of memory");
-		return;
-	}
-	if (peer->stored_bytes + offer_cost(offer->payload_bytes) > OFFER_CREDITS) {
-		hosted_fail_protocol(hosted, peer, "more offers than it had credit for");
-		return;
-	}
-	memcpy(peer->stored + peer->stored_bytes, offer, bytes);
-	peer->stored_bytes += offer_cost(offer->payload_bytes);
-	if (!list_linked(&peer->in_storing))
-		list_append(&hosted->storing, &peer->in_storing);
-}
-
-void collectives_take_offer(struct hosted *hosted, struct peer_site *peer,
-			    const struct offer_frame *offer, size_t bytes)
-{
-	if (bytes < sizeof(*offer) || bytes - sizeof(*offer) != offer->payload_bytes) {
-		hosted_fail_protocol(hosted, peer, "an offer of the wrong length");
-		return;
-	}
-	terms_take_eager(hosted, peer, offer->payload_bytes);
-	if (consume(hosted, peer, offer))
-		refund(hosted, peer, offer);
-	else
-		store(hosted, peer, offer, bytes);
-}
-
-static void consume_stored(struct hosted *hosted, struct peer_site *peer)
-{
-	uint32_t kept = 0;
-
-	for (uint32_t at = 0, cost; at < peer->stored_bytes; at += cost) {
-		const struct offer_frame *offer = (const struct offer_frame *)(peer->stored + at);
-
-		cost = offer_cost(offer->payload_bytes);
-		if (consume(hosted, peer, offer)) {
-			refund(hosted, peer, offer);
-			continue;
-		}
-		if (kept != at)
-			memmove(peer->stored + kept, offer, cost);
-		kept += cost;
-	}
-	peer->stored_bytes = kept;
-	if (!kept)
-		list_remove(&peer->in_storing);
-}
-
-static void collect_offers(struct network *network, bool newly_armed)
-{
-	if (newly_armed)
-		list_for_each_safe(peer, &network->hosted->storing, struct peer_site, in_storing)
-			consume_stored(network->hosted, peer);
-}
-
-static const struct network_channel channel = { send_offer, collect_offers };
 
 static void move_on(struct hosted *hosted, uint64_t sequence)
 {
@@ -202,12 +14,25 @@ static void catch_up(struct hosted *hosted)
 {
 	uint64_t done = atomic_load(&hosted->site.members[0].collectives_done);
 
-	if (done < hosted->head.sequence)
+	if (done < hosted->head.sequence || hosted->head_on_device.busy)
 		return;
 	if (site_is_alone(&hosted->site))
 		move_on(hosted, done + 1);
 	else if (hosted->network.run && network_is_finished(&hosted->network))
 		move_on(hosted, hosted->head.sequence + 1);
+}
+
+static bool begin_network(struct hosted *hosted)
+{
+	const struct site *site = &hosted->site;
+
+	if (!hosted->head.run.plan->is_packed)
+		return network_begin(&hosted->network, hosted, &offers_channel,
+				     &hosted->head_on_device,
+				     site->tuning.slots * site->member_count);
+	/* An ordinary offer for it shows a mismatch. */
+	offers_take_stored(hosted);
+	return wired_begin_collective(hosted);
 }
 
 static bool open_head(struct hosted *hosted)
@@ -217,11 +42,11 @@ static bool open_head(struct hosted *hosted)
 
 	if (!collective_open(head, site, NULL, NULL))
 		return false;
+	device_run_begin(&hosted->head_on_device, hosted, &head->run);
 	if (site_is_alone(site))
 		return true;
 	hosted->history[head->sequence % HISTORY_DEPTH] = head->run.plan->signature;
-	if (network_begin(&hosted->network, hosted, &channel, &head->run,
-			  site->tuning.slots * site->member_count))
+	if (begin_network(hosted))
 		return true;
 	head->run.plan = NULL;
 	return false;
@@ -250,21 +75,13 @@ bool collectives_progress(struct hosted *hosted)
 		if (!head->run.plan && !open_head(hosted))
 			break;
 		if (!head->self_served) {
-			moved |= hosted_run(hosted, &head->run, &hosted->network);
-			if (!run_is_done(&head->run) ||
+			moved |= hosted_run(hosted, &head->run, &hosted->network,
+					    &hosted->head_on_device);
+			if (!run_is_done(&head->run) || hosted->head_on_device.busy ||
 			    (hosted->network.run && !network_is_finished(&hosted->network)))
 				break;
 		}
 		move_on(hosted, head->sequence + 1);
 	}
 	return moved;
-}
-
-struct link_transfer *collectives_find_source(struct hosted *hosted, uint64_t source)
-{
-	struct network *network = &hosted->network;
-
-	return network->moving && source < network->capacity
-		       ? network_source(&network->transfers[source])
-		       : NULL;
 }

@@ -190,6 +190,10 @@ int diagnose_site(struct hosted *hosted, struct engine_diagnosis *diagnosis)
 		*rank = (struct rank_diagnosis){ 0 };
 		standing->done = atomic_load(&area->collectives_done);
 		standing->posted = atomic_load(&area->collectives_posted);
+		/* To the other ranks, a collective that waits for its dependencies is not there. */
+		standing->posted = MIN(standing->posted, ties_first_waiting(hosted, member) - 1);
+		if (!is_over && !(hosted->gone & BIT(member)))
+			after_describe(hosted, member, 0, standing->awaits);
 		standing->posted = MAX(standing->posted, standing->done);
 		standing->is_lagging = (laggards & BIT(member)) != 0;
 		read_laps(&area->waits, standing);

@@ -31,6 +31,7 @@ struct standing {
 	uint64_t gone_ns;    /* how long ago it departed */
 	uint32_t departure;  /* enum departure_kind */
 	uint32_t is_lagging; /* a run waits for it to stage its memory, or to leave a buffer */
+	char awaits[AWAITS_BYTES]; /* what holds up work that it has posted, or empty */
 };
 
 struct rank_diagnosis {

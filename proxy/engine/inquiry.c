@@ -8,7 +8,6 @@
 #include "base/clock.h"
 #include "proxy/engine/state.h"
 
-#define ANSWER_NS (600 * NS_PER_MS)
 #define QUIET_NS (100 * NS_PER_MS) /* between inquiries */
 
 int inquiry_init(struct hosted *hosted)
@@ -54,6 +53,15 @@ static void compare_witnesses(struct hosted *hosted, uint32_t from,
 }
 
 /* An unmatched message lacks its partner, unless an envelope is stuck between the two sites. */
+/* A link of this site's own is named from this end. */
+static void suspect_link(struct hosted *hosted, uint32_t near, uint32_t far)
+{
+	bool is_reversed = far == hosted->site.index;
+
+	hosted->inquiry.awaiting_site = is_reversed ? far : near;
+	hosted->inquiry.awaited_site = is_reversed ? near : far;
+}
+
 static void weigh_message(struct hosted *hosted, uint32_t from, const struct answer_notice *answer)
 {
 	const struct topology *topology = hosted->site.topology;
@@ -76,31 +84,63 @@ static void weigh_message(struct hosted *hosted, uint32_t from, const struct ans
 		 inquiry_message_state(hosted) == MESSAGE_POSTED)
 		inquiry->absent[from] = culprits_of(answer, BIT(topology->local_of[partner]));
 	else if (in_transit || (has_partner && remote))
-		inquiry->awaited_site = from;
+		suspect_link(hosted, hosted->site.index, from);
+}
+
+static void weigh_link(struct hosted *hosted, uint32_t from, const struct answer_notice *answer)
+{
+	struct inquiry *inquiry = &hosted->inquiry;
+
+	/* It has no partner yet, so whatever transfer waits is another message's. */
+	if (inquiry->message && inquiry->partner == ANY_SOURCE)
+		return;
+	if (answer->awaited_site >= hosted->ends ||
+	    (inquiry->awaited_site != NO_SITE && answer->suspicion <= inquiry->suspicion))
+		return;
+	inquiry->suspicion = answer->suspicion;
+	suspect_link(hosted, from, answer->awaited_site);
+}
+
+static void note_awaits(struct hosted *hosted, uint32_t from, const struct answer_notice *answer)
+{
+	const struct topology *topology = hosted->site.topology;
+	struct inquiry *inquiry = &hosted->inquiry;
+	uint64_t absent =
+		inquiry->absent[from].members & low_bits(topology_site_size(topology, from));
+	uint32_t rank = absent ? topology_rank(topology, from, (uint32_t)__builtin_ctzll(absent))
+			       : UINT32_MAX;
+
+	if (rank >= inquiry->awaits_rank)
+		return;
+	inquiry->awaits_rank = rank;
+	text_copy(inquiry->awaits, sizeof(inquiry->awaits), answer->awaits);
 }
 
 void inquiry_take_answer(struct hosted *hosted, uint32_t from, const struct answer_notice *answer)
 {
 	struct inquiry *inquiry = &hosted->inquiry;
 
-	if (!list_linked(&inquiry->node) || answer->serial != inquiry->serial ||
+	if (!list_linked(&inquiry->node) || inquiry->held_ns || answer->serial != inquiry->serial ||
 	    hosted->peers[from].answered)
 		return;
 	hosted->peers[from].answered = true;
 	inquiry->absent[from] = culprits_of(answer, answer->absent);
 	inquiry->stuck[from] = culprits_of(answer, answer->stuck);
-	if (inquiry->awaited_site == NO_SITE && answer->awaited_site < hosted->site.topology->sites)
-		inquiry->awaited_site =
-			answer->awaited_site == hosted->site.index ? from : answer->awaited_site;
+	weigh_link(hosted, from, answer);
 	if (answer->throttled.bits_per_s && inquiry->capped_site == NO_SITE) {
 		inquiry->capped_site = from;
 		inquiry->cap = answer->throttled;
 		inquiry->cap.tenant[NAME_BYTES - 1] = '\0';
 	}
+	if (answer->awaited_gpu && inquiry->gpu_site == NO_SITE) {
+		inquiry->gpu_site = from;
+		inquiry->gpu = answer->awaited_gpu - 1;
+	}
 	if (inquiry->message)
 		weigh_message(hosted, from, answer);
 	else
 		compare_witnesses(hosted, from, answer);
+	note_awaits(hosted, from, answer);
 	if (!--inquiry->unanswered)
 		inquiry_conclude(hosted);
 }
@@ -123,13 +163,17 @@ static void ask(struct hosted *hosted)
 	struct inquiry *inquiry = &hosted->inquiry;
 	struct notice notice = { .kind = NOTICE_QUERY,
 				 .query = { ++inquiry->serial, inquiry->sequence, inquiry->send,
-					    0 } };
+					    inquiry->message ? (uint32_t)(inquiry->partner + 1)
+							     : 0 } };
 	struct answer_notice own;
 
-	inquiry->deadline_ns = hosted->engine->now_ns + ANSWER_NS;
+	inquiry->deadline_ns = hosted->engine->now_ns + INQUIRY_ANSWER_NS;
 	inquiry->quiet_until_ns = hosted->engine->now_ns + QUIET_NS;
-	inquiry->awaited_site = inquiry->capped_site = NO_SITE;
+	inquiry->awaited_site = inquiry->capped_site = inquiry->gpu_site = NO_SITE;
+	inquiry->suspicion = LINK_IS_AWAITED;
 	inquiry->witness = -1;
+	inquiry->awaits[0] = '\0';
+	inquiry->awaits_rank = UINT32_MAX;
 	inquiry->excused = false;
 	inquiry->unanswered = 0;
 	list_remove(&inquiry->node);
@@ -147,6 +191,17 @@ static void ask(struct hosted *hosted)
 	}
 	own = survey_site(hosted, hosted->site.index, &notice.query);
 	inquiry_take_answer(hosted, hosted->site.index, &own);
+}
+
+void inquiry_reach_deadline(struct hosted *hosted)
+{
+	bool was_held = hosted->inquiry.held_ns;
+
+	hosted->inquiry.held_ns = 0;
+	if (was_held)
+		ask(hosted);
+	else
+		inquiry_conclude(hosted);
 }
 
 static void find_partner(struct hosted *hosted, const struct message_entry *entry)
@@ -187,7 +242,8 @@ static void begin(struct hosted *hosted, uint32_t member, const struct complaint
 	if (complaint->message)
 		find_partner(hosted, entry);
 	hosted->insist = true;
-	ask(hosted);
+	if (!hearsay_stands_in(hosted))
+		ask(hosted);
 	/* A busy site saves up its receipts, and a send without one passes for still on its way. */
 	if (!site_failed(&hosted->site))
 		peers_settle(hosted, true);
@@ -214,6 +270,8 @@ void inquiry_take_complaints(struct hosted *hosted)
 			continue;
 		read_once(&complaint, shared, sizeof(complaint));
 		hosted->members[member].complaint_seen = serial;
+		if (hosted->wired && !complaint.message)
+			wired_note_timeout(hosted, complaint.timeout_ns);
 		if (may_begin(hosted, complaint.expired))
 			begin(hosted, member, &complaint);
 	}

@@ -7,12 +7,6 @@
 
 #include "proxy/engine/state.h"
 
-/* A transfer that a link may know has a number, by which the link's state refers to it. */
-struct keeper {
-	uint64_t last_number;
-	struct map transfers;
-};
-
 /* ---- Networks ---- */
 
 static void save_transfer(struct keeper *keeper, struct archive archive, struct transfer *transfer)
@@ -51,16 +45,31 @@ static bool load_transfer(struct keeper *keeper, struct archive archive, struct 
 		       "take over a transfer");
 }
 
+static void keep_cursor(struct archive archive, struct strand_cursor *cursor)
+{
+	archive_number(archive, "next", &cursor->next);
+	archive_number(archive, "waited", &cursor->waited);
+}
+
 static void keep_round(struct archive archive, struct network *network, uint32_t round)
 {
-	archive_number(archive, "next", &network->rounds[round % PLAN_NETWORK_DEPTH].next);
-	archive_number(archive, "waited", &network->rounds[round % PLAN_NETWORK_DEPTH].waited);
+	const struct plan *plan = network->run->plan;
+	struct strand_cursor *cursors = network_cursors(network, round);
+
+	if (!plan->is_packed)
+		keep_cursor(archive, cursors);
+	for (uint32_t strand = 0; plan->is_packed && strand < plan->strand_count; strand++)
+		keep_cursor(archive_is_loading(archive) ? archive_item(archive, "strands", strand)
+							: archive_append(archive, "strands"),
+			    &cursors[strand]);
 }
 
 static void save_network(struct keeper *keeper, struct archive archive, struct network *network)
 {
 	archive_numbers(archive, "through", network->run->through, PHASES);
 	archive_number(archive, "finished", &network->finished);
+	archive_number(archive, "committed", &network->committed);
+	archive_number(archive, "route", &network->on_device->route);
 	for (uint32_t round = network->finished; round < network->armed; round++) {
 		struct archive item = archive_append(archive, "rounds");
 
@@ -71,6 +80,20 @@ static void save_network(struct keeper *keeper, struct archive archive, struct n
 	}
 }
 
+/* What has been gathered or has landed lies where the last daemon's route put it. */
+static bool load_route(struct archive archive, struct device_run *on_device)
+{
+	static const struct fault lost = { FAULT_DEVICE, "its scratch was lost in an upgrade" };
+
+	archive_number(archive, "route", &on_device->route);
+	if (on_device->route == ROUTE_NONE || !device_run_bind(on_device))
+		return !archive_count(archive, "rounds");
+	if (on_device->route != ROUTE_DIRECT || device_run_has_scratch(on_device))
+		return true;
+	device_fail(on_device->hosted, on_device->turns[0], &lost);
+	return false;
+}
+
 static bool load_network(struct keeper *keeper, struct archive archive, struct network *network)
 {
 	const struct plan *plan = network->run->plan;
@@ -78,9 +101,11 @@ static bool load_network(struct keeper *keeper, struct archive archive, struct n
 
 	archive_numbers(archive, "through", network->run->through, PHASES);
 	archive_number(archive, "finished", &network->finished);
+	archive_number(archive, "committed", &network->committed);
 	network->armed = network->finished;
-	if (network->run->through[PHASE_LOAD] > plan->rounds || rounds > PLAN_NETWORK_DEPTH ||
+	if (network->run->through[PHASE_LOAD] > plan->rounds || rounds > plan->depth ||
 	    network->finished + rounds > plan->rounds ||
+	    (plan->on_device && !load_route(archive, network->on_device)) ||
 	    (rounds && !run_bind(&network->hosted->site, network->run)))
 		return false;
 	archive_for_each(item, archive, "rounds") {
@@ -179,6 +204,9 @@ static void keep_peer(struct archive archive, struct hosted *hosted, struct peer
 	archive_number(archive, "envelopes_due", &peer->envelopes_due);
 	archive_number(archive, "departed", &peer->departed);
 	keep_stored_offers(archive, hosted, peer);
+	rma_keep_peer(hosted, peer, archive);
+	if (gossip_is_used(hosted))
+		gossip_keep_peer(hosted, peer, archive);
 	if (!archive_is_loading(archive))
 		return;
 	if (is_owed)
@@ -191,12 +219,13 @@ static void keep_peer(struct archive archive, struct hosted *hosted, struct peer
 static bool has_history(const struct peer_site *peer)
 {
 	return peer->link || peer->lost || peer->credits_owed || peer->stored_bytes ||
-	       peer->envelopes_received || peer->left || peer->died || peer->departed;
+	       peer->envelopes_received || peer->left || peer->died || peer->departed ||
+	       peer->gossip.known;
 }
 
 static void keep_peers(struct archive archive, struct hosted *hosted)
 {
-	uint32_t sites = hosted->site.topology->sites;
+	uint32_t sites = hosted->ends;
 
 	for (uint32_t site = 0; site < sites && !archive_is_loading(archive); site++) {
 		struct archive item;
@@ -248,16 +277,25 @@ static void keep_site(struct keeper *keeper, struct archive archive, struct host
 	archive_number(archive, "unannounced", &hosted->unannounced);
 	archive_number(archive, "closing", &hosted->closing);
 	archive_fault(archive, "failure", &hosted->failure);
+	archive_number(archive, "device_route", &hosted->device.route);
+	archive_text(archive, "why_staged", hosted->device.why_staged,
+		     sizeof(hosted->device.why_staged));
 	keep_complaints(archive, hosted);
+	rma_keep_domains(hosted, archive);
 	if (site_is_alone(&hosted->site))
 		return;
 	archive_bytes(archive, "history", hosted->history, sizeof(hosted->history));
 	keep_entries(archive_enter(archive, "outbox"), &hosted->outbox);
 	keep_entries(archive_enter(archive, "matched"), &hosted->matched);
 	keep_peers(archive, hosted);
+	if (gossip_is_used(hosted))
+		gossip_keep(hosted, archive_enter(archive, "gossip"));
+	if (hosted->wired)
+		wired_keep(hosted, archive_enter(archive, "wiring"));
 	/* Such a site's transfers were cancelled, and the fences have ended them. */
 	if (hosted->failure.code || hosted->closing)
 		return;
+	rma_keep_exchanges(hosted, keeper, archive);
 	if (!archive_is_loading(archive))
 		save_runs(keeper, archive, hosted);
 	else if (!load_runs(keeper, archive, hosted) && !archive_failed(archive))
@@ -269,8 +307,11 @@ static void keep_site(struct keeper *keeper, struct archive archive, struct host
 static void save_engine(struct keeper *keeper, struct archive archive, struct engine *engine)
 {
 	list_for_each(hosted, &engine->sites, struct hosted, in_sites) {
-		struct archive item = archive_append(archive, "sites");
+		struct archive item;
 
+		if (hosted_is_relay(hosted))
+			continue;
+		item = archive_append(archive, "sites");
 		archive_number(item, "key", &hosted->key);
 		keep_site(keeper, item, hosted);
 	}
@@ -300,6 +341,9 @@ static void load_engine(struct keeper *keeper, struct archive archive, struct en
 		}
 		keep_site(keeper, item, hosted);
 		hosted->matched_is_new = true;
+		/* Work that a GPU never finished has ended with the last daemon. */
+		if (!hosted->site.holds)
+			atomic_store(&hosted->site.header->daemon.busy, 0);
 	}
 	archive_for_each(item, archive, "links") {
 		uint64_t node = 0;
@@ -334,6 +378,7 @@ static bool is_registered(struct hosted *hosted)
 {
 	bool whole = network_register_moving(&hosted->network);
 
+	whole &= rma_register_moving(hosted);
 	for_each_slot_run(run, hosted)
 		whole &= network_register_moving(&run->network);
 	return whole;

@@ -21,15 +21,19 @@ static void on_message(void *context, const void *data, size_t bytes)
 		bytes >= sizeof(*frame) ? live_site(link->engine, frame->site) : NULL;
 	struct peer_site *peer;
 
-	if (!hosted || frame->from >= hosted->site.topology->sites ||
-	    frame->from == hosted->site.index ||
+	if (!hosted || frame->from >= hosted->ends || frame->from == hosted->site.index ||
 	    hosted->peers[frame->from].place.node != link->node)
 		return;
 	peer = &hosted->peers[frame->from];
 	peer->credits += frame->credits;
 	hosted_heat(hosted);
-	if (frame->kind == FRAME_OFFER)
-		collectives_take_offer(hosted, peer, data, bytes);
+	if (frame->kind >= FRAME_WIRED || hosted_is_relay(hosted) ||
+	    end_is_relay(hosted, frame->from))
+		wired_take_frame(hosted, peer, frame, bytes);
+	else if (frame->kind == FRAME_OFFER)
+		offers_take(hosted, peer, data, bytes);
+	else if (frame->kind >= FRAME_ORDER && frame->kind <= FRAME_ORDER_CREDIT)
+		rma_take_frame(hosted, peer, frame, bytes);
 	else if (frame->kind != FRAME_CREDIT)
 		envelopes_take_frame(hosted, peer, frame, bytes);
 }
@@ -38,12 +42,19 @@ static struct link_transfer *on_source(void *context, const struct link_source_i
 {
 	struct engine_link *link = context;
 	struct hosted *hosted = live_site(link->engine, id->words[0]);
+	const struct peer_site *peer = NULL;
 	struct link_transfer *source;
 
 	if (!hosted)
 		return NULL;
+	if (id->words[1] & (SOURCE_IS_SLICE | SOURCE_IS_PIECE) || hosted_is_relay(hosted))
+		return wired_find_source(hosted, link, id->words[1]);
+	if (id->words[1] & SOURCE_IS_EXCHANGE) {
+		source = rma_find_source(hosted, id->words[1], &peer);
+		return source && peer->link == link ? source : NULL;
+	}
 	source = id->words[1] & SOURCE_IS_MESSAGE ? messages_find_source(hosted, id->words[1])
-						  : collectives_find_source(hosted, id->words[1]);
+						  : offers_find_source(hosted, id->words[1]);
 	if (source &&
 	    hosted->peers[CONTAINER_OF(source, struct transfer, on_link)->step->peer].link != link)
 		return NULL;
@@ -69,6 +80,17 @@ static void on_wanted(void *context, uint32_t rail, uint32_t epoch)
 								  .node = link->node,
 								  .rail = rail,
 								  .epoch = epoch });
+}
+
+static void on_hopeless(void *context, uint32_t rail)
+{
+	struct engine_link *link = context;
+
+	if (!link->closing)
+		engine_emit(link->engine,
+			    &(struct engine_event){ .kind = ENGINE_EVENT_LINK_HOPELESS,
+						    .node = link->node,
+						    .rail = rail });
 }
 
 static void on_active(void *context)
@@ -98,7 +120,8 @@ static uint32_t rails_or(uint32_t rails, uint32_t rail)
 struct engine_link *links_find_or_open(struct engine *engine, uint64_t node, uint32_t rails)
 {
 	struct engine_link *link = map_get(&engine->links_by_key, node + rails);
-	struct link_host host = { on_message, on_source, on_writable, on_wanted, on_active, NULL };
+	struct link_host host = { on_message, on_source,   on_writable, on_wanted,
+				  on_active,  on_hopeless, NULL };
 
 	if (link)
 		return link;
@@ -125,6 +148,8 @@ int links_attach(struct engine *engine, const struct engine_command *command)
 		transport_discard(command->conn);
 		return fits ? -ENOMEM : -EINVAL;
 	}
+	if (command->bits_per_s)
+		link_dedicate(link->link, command->bits_per_s);
 	link_attach(link->link, command->rail, command->conn, command->epoch);
 	return 0;
 }
@@ -202,12 +227,17 @@ struct link *peer_link(struct hosted *hosted, struct peer_site *peer)
 	return NULL;
 }
 
+static void await_room(struct hosted *hosted)
+{
+	if (!list_linked(&hosted->in_blocked))
+		list_append(&hosted->engine->blocked, &hosted->in_blocked);
+}
+
 static void *begin_frame(struct hosted *hosted, struct peer_site *peer, enum frame_kind kind,
 			 struct frame *frame)
 {
 	if (!frame) {
-		if (!list_linked(&hosted->in_blocked))
-			list_append(&hosted->engine->blocked, &hosted->in_blocked);
+		await_room(hosted);
 		return NULL;
 	}
 	*frame = (struct frame){ peer_key(hosted, peer_index(hosted, peer)),
@@ -244,6 +274,18 @@ void *peer_reserve_data(struct hosted *hosted, struct peer_site *peer, enum fram
 		terms_count(hosted, SHARE_SEND, payload_bytes);
 	}
 	return begin_frame(hosted, peer, kind, frame);
+}
+
+bool peer_offer(struct hosted *hosted, struct peer_site *peer, const struct link_transfer *transfer,
+		uint64_t source, bool may_push)
+{
+	struct link_source_id id = { { hosted->key, source } };
+	struct link *link = peer_link(hosted, peer);
+
+	if (link && link_offer(link, transfer, &id, may_push))
+		return true;
+	await_room(hosted);
+	return false;
 }
 
 void peer_commit(struct peer_site *peer, size_t bytes)

@@ -15,11 +15,14 @@ static struct slot_run *slot_run_of(struct network *network)
 static enum transfer_state send_offer(struct network *network, struct transfer *transfer)
 {
 	struct transfer *before = network_transfer(network, transfer->round - 1, 0);
+	uint32_t id = slot_run_of(network)->pair.pair.send;
+	/* A shorter one would be eager, had its sender not run out of credit. */
+	bool may_push = transfer->step->bytes > MESSAGE_EAGER_BYTES;
 
-	if ((before && before->state == TRANSFER_ARMED) || !network_can_move(transfer) ||
+	if ((before && before->state == TRANSFER_ARMED) ||
+	    !network_can_offer(transfer, message_source(id, transfer->round), may_push) ||
 	    !envelopes_send_about(network->hosted, &network->hosted->peers[transfer->step->peer],
-				  FRAME_MESSAGE_OFFER, slot_run_of(network)->pair.pair.send,
-				  transfer->round + 1))
+				  FRAME_MESSAGE_OFFER, id, transfer->round + 1))
 		return TRANSFER_ARMED;
 	return TRANSFER_MOVING;
 }
@@ -35,7 +38,8 @@ static void collect_offers(struct network *network, UNUSED bool newly_armed)
 	for (uint32_t round = network->finished; round < MIN(offered, network->armed); round++) {
 		struct transfer *transfer = network_transfer(network, round, 0);
 
-		if (transfer->state == TRANSFER_ARMED)
+		if (transfer->state == TRANSFER_ARMED &&
+		    !(network->hosted->wired && wired_split(transfer, message_source(id, round))))
 			network_accept(transfer, NULL, message_source(id, round));
 	}
 }
@@ -142,8 +146,9 @@ static bool open_slot(struct hosted *hosted, uint32_t member, uint32_t slot)
 	if (!pair_run_open(&(*run)->pair, &hosted->site, member, slot, 0, NULL))
 		return false;
 	(*run)->network.run = NULL;
-	return !(*run)->pair.plan.steps[PHASE_NETWORK].count ||
-	       network_begin(&(*run)->network, hosted, &channel, &(*run)->pair.run,
+	device_run_begin(&(*run)->on_device, hosted, &(*run)->pair.run);
+	return !(*run)->pair.run.plan->steps[PHASE_NETWORK].count ||
+	       network_begin(&(*run)->network, hosted, &channel, &(*run)->on_device,
 			     PLAN_NETWORK_DEPTH);
 }
 
@@ -169,7 +174,7 @@ static bool run_slot(struct hosted *hosted, uint32_t member, uint32_t slot)
 	bool moved;
 
 	if (holder->running & BIT(slot) && !pair_run_is_current(&run->pair, &hosted->site)) {
-		if (run->network.moving) {
+		if (run->network.moving || run->on_device.busy) {
 			site_fail_corrupt(&hosted->site, "a transfer that ended in mid-flight");
 			return false;
 		}
@@ -179,8 +184,8 @@ static bool run_slot(struct hosted *hosted, uint32_t member, uint32_t slot)
 		return false;
 	holder->running |= BIT(slot);
 	run = holder->runs[slot];
-	moved = hosted_run(hosted, &run->pair.run, &run->network);
-	if (run_is_done(&run->pair.run) && !run->network.moving) {
+	moved = hosted_run(hosted, &run->pair.run, &run->network, &run->on_device);
+	if (run_is_done(&run->pair.run) && !run->network.moving && !run->on_device.busy) {
 		pair_run_finish(&run->pair, &hosted->site);
 		holder->running &= ~BIT(slot);
 		/* Nobody rings the daemon for a slot that it has freed itself. */

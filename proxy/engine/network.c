@@ -11,34 +11,60 @@ static const struct step_list *program(const struct network *network)
 
 static struct transfer *transfers_of(const struct network *network, uint32_t round)
 {
-	return network->transfers + (size_t)(round % PLAN_NETWORK_DEPTH) * program(network)->count;
+	return network->transfers + (size_t)(round & network->round_mask) * program(network)->count;
 }
 
-static struct network_round *round_of(struct network *network, uint32_t round)
+static uint32_t *unfinished_in(struct network *network, uint32_t round)
 {
-	return &network->rounds[round % PLAN_NETWORK_DEPTH];
+	return &network->unfinished[round & network->round_mask];
+}
+
+/* What it held is lost. The capacity is zero if there is no memory. */
+static void *make_room(void *table, uint32_t *capacity, uint32_t needed, size_t item_bytes)
+{
+	if (needed <= *capacity)
+		return table;
+	free(table);
+	table = calloc(needed, item_bytes);
+	*capacity = table ? needed : 0;
+	return table;
+}
+
+static bool make_tables(struct network *network, const struct plan *plan)
+{
+	uint32_t places = PLAN_NETWORK_DEPTH, transfers, cursors;
+
+	while (places < plan->depth)
+		places *= 2;
+	network->round_mask = places - 1;
+	transfers = MIN(plan->rounds, places) * plan->steps[PHASE_NETWORK].count;
+	cursors = MIN(plan->rounds, places) * plan->strand_count;
+	network->transfers = make_room(network->transfers, &network->capacity, transfers,
+				       sizeof(*network->transfers));
+	network->cursors = make_room(network->cursors, &network->cursor_capacity, cursors,
+				     sizeof(*network->cursors));
+	return transfers <= network->capacity && cursors <= network->cursor_capacity;
 }
 
 bool network_begin(struct network *network, struct hosted *hosted,
-		   const struct network_channel *channel, struct run *run, uint32_t most_fetching)
+		   const struct network_channel *channel, struct device_run *on_device,
+		   uint32_t most_fetching)
 {
-	uint32_t needed =
-		MIN(run->plan->rounds, PLAN_NETWORK_DEPTH) * run->plan->steps[PHASE_NETWORK].count;
+	struct run *run = on_device->run;
 
-	if (needed > network->capacity) {
-		free(network->transfers);
-		network->transfers = calloc(needed, sizeof(*network->transfers));
-		network->capacity = network->transfers ? needed : 0;
-	}
-	if (needed > network->capacity) {
+	if (!make_tables(network, run->plan)) {
+		network->run = NULL;
 		site_fail_as(&hosted->site, -ENOMEM, "the daemon is out of memory");
 		return false;
 	}
 	network->hosted = hosted;
 	network->channel = channel;
 	network->run = run;
+	network->on_device = on_device;
 	network->armed = network->finished = network->fetching = 0;
 	network->most_fetching = most_fetching;
+	network->committed = NEEDS_NO_COMMITS;
+	network->is_halted = false;
 	list_init(&network->queue);
 	return true;
 }
@@ -46,6 +72,7 @@ bool network_begin(struct network *network, struct hosted *hosted,
 void network_destroy(struct network *network)
 {
 	free(network->transfers);
+	free(network->cursors);
 }
 
 struct transfer *network_transfer(struct network *network, uint32_t round, uint32_t step)
@@ -64,7 +91,26 @@ static enum share_resource direction_of(const struct transfer *transfer)
 static void mark_done(struct transfer *transfer)
 {
 	transfer->state = TRANSFER_DONE;
-	round_of(transfer->network, transfer->round)->unfinished--;
+	--*unfinished_in(transfer->network, transfer->round);
+}
+
+static void mark_moved(struct transfer *transfer)
+{
+	struct network *network = transfer->network;
+
+	mark_done(transfer);
+	terms_count(network->hosted, direction_of(transfer), transfer->on_link.bytes);
+	if (transfer->gpu != ON_HOST && transfer->step->kind == STEP_RECV)
+		device_note_landing(network->hosted, (uint32_t)transfer->gpu);
+	if (network->relayed && transfer->step->kind == STEP_SEND)
+		network->relayed->bytes_forwarded += transfer->on_link.bytes;
+}
+
+static void end_hold(struct network *network)
+{
+	network->moving--;
+	site_release(&network->hosted->site);
+	hosted_heat(network->hosted);
 }
 
 static void link_done(struct link_transfer *on_link, int result)
@@ -72,16 +118,35 @@ static void link_done(struct link_transfer *on_link, int result)
 	struct transfer *transfer = CONTAINER_OF(on_link, struct transfer, on_link);
 	struct network *network = transfer->network;
 
-	if (result < 0) {
+	if (result < 0)
 		transfer->state = TRANSFER_CANCELLED;
-	} else {
-		mark_done(transfer);
-		terms_count(network->hosted, direction_of(transfer), on_link->bytes);
-	}
+	else
+		mark_moved(transfer);
 	network->fetching -= transfer->step->kind == STEP_RECV;
-	network->moving--;
-	site_release(&network->hosted->site);
-	hosted_heat(network->hosted);
+	end_hold(network);
+}
+
+void network_borrow(struct transfer *transfer)
+{
+	struct network *network = transfer->network;
+
+	++*unfinished_in(network, transfer->round);
+	network->moving++;
+	network->hosted->site.holds++;
+}
+
+void network_give_back(struct transfer *transfer)
+{
+	--*unfinished_in(transfer->network, transfer->round);
+	end_hold(transfer->network);
+}
+
+void network_complete(struct transfer *transfer)
+{
+	if (transfer->state == TRANSFER_MOVING)
+		link_done(&transfer->on_link, 0);
+	else
+		mark_moved(transfer);
 }
 
 /* The hold lasts until link_done(). The caller is within one, so this one cannot be refused. */
@@ -101,14 +166,32 @@ static void start_moving(struct transfer *transfer)
 		      transfer->on_link.bytes);
 }
 
+static void locate(struct transfer *transfer)
+{
+	const struct network *network = transfer->network;
+	const struct plan *plan = network->run->plan;
+	struct ref ref = plan->operands.items[transfer->step->operands].data;
+	struct spot spot = { run_address(network->run, ref, transfer->round), ON_HOST };
+
+	if (plan->on_device)
+		spot = device_run_locate(network->on_device, ref, transfer->round,
+					 transfer->on_link.bytes);
+	transfer->on_link.data = spot.address;
+	transfer->gpu = spot.gpu;
+}
+
 void network_arm_next(struct network *network)
 {
 	const struct plan *plan = network->run->plan;
 	uint32_t round = network->armed++;
 	struct transfer *transfers = transfers_of(network, round);
-	struct network_round *state = round_of(network, round);
+	struct strand_cursor *cursors = network_cursors(network, round);
+	uint32_t *unfinished = unfinished_in(network, round);
 
-	*state = (struct network_round){ 0 };
+	*unfinished = 0;
+	for (uint32_t i = 0; i < plan->strand_count; i++)
+		cursors[i] = (struct strand_cursor){ .next = plan->strand_start[i],
+						     .waited = plan->strand_start[i] };
 	for (uint32_t i = 0; i < program(network)->count; i++) {
 		const struct step *step = &program(network)->items[i];
 
@@ -119,27 +202,28 @@ void network_arm_next(struct network *network)
 		transfers[i] = (struct transfer){
 			.on_link = { .bytes = step_bytes(plan, step, round),
 				     .stake = &network->hosted->peers[step->peer].stake,
-				     .done = link_done },
+				     .done = link_done,
+				     .order = plan->is_packed ? round + 1 : 0 },
 			.network = network,
 			.step = step,
 			.round = round,
 			.state = TRANSFER_ARMED,
+			.gpu = ON_HOST,
 		};
 		if (transfers[i].on_link.bytes)
-			transfers[i].on_link.data = run_address(
-				network->run, plan->operands.items[step->operands].data, round);
-		state->unfinished++;
+			locate(&transfers[i]);
+		++*unfinished;
 	}
 }
 
 /* By round, and then by rotating distance: each sender is then wanted by few receivers at once. */
 static uint64_t fetch_order(const struct transfer *transfer)
 {
-	const struct site *site = &transfer->network->hosted->site;
-	uint32_t sites = site->topology->sites;
+	const struct hosted *hosted = transfer->network->hosted;
+	uint32_t ends = hosted->ends;
 
-	return (uint64_t)transfer->round * sites +
-	       (site->index + sites - transfer->step->peer) % sites;
+	return (uint64_t)transfer->round * ends +
+	       (hosted->site.index + ends - transfer->step->peer) % ends;
 }
 
 void network_accept(struct transfer *transfer, const void *data, uint64_t source)
@@ -147,6 +231,11 @@ void network_accept(struct transfer *transfer, const void *data, uint64_t source
 	struct network *network = transfer->network;
 	struct list *position = &network->queue;
 
+	if (data && transfer->gpu != ON_HOST) {
+		hosted_fail_protocol(network->hosted, &network->hosted->peers[transfer->step->peer],
+				     "more data with an offer than one may carry");
+		return;
+	}
 	if (data) {
 		if (!site_hold(&network->hosted->site))
 			return;
@@ -206,6 +295,15 @@ bool network_can_move(struct transfer *transfer)
 	       terms_cap_allows(hosted, peer, direction_of(transfer), transfer->on_link.bytes);
 }
 
+bool network_can_offer(struct transfer *transfer, uint64_t source, bool may_push)
+{
+	struct hosted *hosted = transfer->network->hosted;
+
+	return network_can_move(transfer) &&
+	       peer_offer(hosted, &hosted->peers[transfer->step->peer], &transfer->on_link, source,
+			  may_push);
+}
+
 static bool fetch_queued(struct network *network)
 {
 	struct hosted *hosted = network->hosted;
@@ -238,16 +336,14 @@ static bool is_pending(const struct transfer *transfer)
 	return transfer->state != TRANSFER_UNUSED && transfer->state != TRANSFER_DONE;
 }
 
-static bool wait_is_over(struct network *network, uint32_t round, bool for_sends)
+static bool wait_is_over(const struct transfer *transfers, struct strand_cursor *cursor,
+			 bool for_sends)
 {
-	struct network_round *state = round_of(network, round);
-	const struct transfer *transfers = transfers_of(network, round);
-
-	for (; state->waited < state->next; state->waited++)
-		if (is_pending(&transfers[state->waited]) &&
-		    transfers[state->waited].step->kind == STEP_RECV)
+	for (; cursor->waited < cursor->next; cursor->waited++)
+		if (is_pending(&transfers[cursor->waited]) &&
+		    transfers[cursor->waited].step->kind == STEP_RECV)
 			return false;
-	for (uint32_t i = 0; for_sends && i < state->next; i++)
+	for (uint32_t i = 0; for_sends && i < cursor->next; i++)
 		if (is_pending(&transfers[i]))
 			return false;
 	return true;
@@ -264,21 +360,46 @@ static bool offer(struct network *network, struct transfer *transfer)
 	return state != TRANSFER_ARMED;
 }
 
+static void computed(struct device_batch *batch)
+{
+	CONTAINER_OF(batch, struct strand_cursor, on_gpus)->next++;
+}
+
+/* Such a step ends later, in computed(). */
+static bool compute_on_gpus(struct network *network, const struct step *step, uint32_t round,
+			    struct device_batch *batch)
+{
+	if (batch->parts || batch->is_spoilt)
+		return false;
+	*batch = (struct device_batch){
+		.owner = network->on_device,
+		.steps = step,
+		.step_count = 1,
+		.round = round,
+		.phase = PHASE_NETWORK,
+		.done = computed,
+	};
+	return device_batch_start(batch);
+}
+
 static bool compute(struct network *network, const struct step *step, uint32_t round)
 {
 	struct hosted *hosted = network->hosted;
+	uint64_t bytes = step_bytes(network->run->plan, step, round);
 
-	if (!terms_may_work(hosted, step_bytes(network->run->plan, step, round)))
+	if (!terms_may_work(hosted, bytes))
 		return false;
+	if (network->relayed && step->kind == STEP_REDUCE)
+		network->relayed->bytes_reduced += bytes * step->sources;
 	terms_charge_work(hosted, run_step(&hosted->site, network->run, step, round));
 	return true;
 }
 
 /* False if the step has to wait. */
-static bool run_one(struct network *network, uint32_t round, uint32_t index)
+static bool run_one(struct network *network, uint32_t round, struct strand_cursor *cursor)
 {
-	const struct step *step = &program(network)->items[index];
-	struct transfer *transfer = transfers_of(network, round) + index;
+	const struct step *step = &program(network)->items[cursor->next];
+	struct transfer *transfer = transfers_of(network, round) + cursor->next;
 
 	switch (step->kind) {
 	case STEP_SEND:
@@ -287,51 +408,78 @@ static bool run_one(struct network *network, uint32_t round, uint32_t index)
 		return true;
 	case STEP_WAIT:
 	case STEP_WAIT_ALL:
-		return wait_is_over(network, round, step->kind == STEP_WAIT_ALL);
+		return wait_is_over(transfers_of(network, round), cursor,
+				    step->kind == STEP_WAIT_ALL);
 	default:
-		return compute(network, step, round);
+		return network->run->plan->on_device
+			       ? compute_on_gpus(network, step, round, &cursor->on_gpus)
+			       : compute(network, step, round);
 	}
 }
 
 static bool run_rounds(struct network *network)
 {
+	const struct plan *plan = network->run->plan;
 	bool moved = false;
 
 	for (uint32_t round = network->finished; round < network->armed; round++) {
-		struct network_round *state = round_of(network, round);
+		struct strand_cursor *cursor = network_cursors(network, round);
 
-		while (state->next < program(network)->count &&
-		       run_one(network, round, state->next)) {
-			state->next++;
-			moved = true;
+		for (uint32_t strand = 0; strand < plan->strand_count; strand++, cursor++) {
+			while (cursor->next < plan->strand_start[strand + 1] &&
+			       run_one(network, round, cursor)) {
+				cursor->next++;
+				moved = true;
+			}
 		}
 	}
 	return moved;
+}
+
+static bool round_is_over(struct network *network, uint32_t round)
+{
+	const struct plan *plan = network->run->plan;
+	const struct strand_cursor *cursors = network_cursors(network, round);
+
+	if (*unfinished_in(network, round))
+		return false;
+	for (uint32_t strand = 0; strand < plan->strand_count; strand++)
+		if (cursors[strand].next != plan->strand_start[strand + 1])
+			return false;
+	return true;
 }
 
 static bool retire_rounds(struct network *network)
 {
 	uint32_t before = network->finished;
 
-	while (network->finished < network->armed &&
-	       round_of(network, network->finished)->next == program(network)->count &&
-	       !round_of(network, network->finished)->unfinished)
+	while (network->finished < network->armed && round_is_over(network, network->finished))
 		network->finished++;
 	/* As for any work, it counts only if the site had not failed by its end. */
 	if (network->finished == before || site_failed(&network->hosted->site))
 		return false;
-	run_publish_network(&network->hosted->site, network->run, network->finished);
+	if (network->committed == NEEDS_NO_COMMITS)
+		run_publish_network(&network->hosted->site, network->run, network->finished);
 	return true;
+}
+
+void network_commit(struct network *network, uint32_t rounds)
+{
+	network->committed = rounds;
+	if (!site_failed(&network->hosted->site))
+		run_publish_network(&network->hosted->site, network->run, rounds);
 }
 
 bool network_progress(struct network *network)
 {
 	struct site *site = &network->hosted->site;
-	uint32_t ready =
-		MIN(network->run->through[PHASE_GATHER], network->finished + PLAN_NETWORK_DEPTH);
+	uint32_t ready = MIN(network->run->through[PHASE_GATHER],
+			     network->finished + network->run->plan->depth);
 	bool moved = network->armed < ready;
 
-	if (network->finished == ready || !run_bind(site, network->run) || !site_hold(site))
+	if (network->finished == ready || network->is_halted || !run_bind(site, network->run) ||
+	    (network->hosted->device.unflushed && !device_flush(network->hosted)) ||
+	    !site_hold(site))
 		return false;
 	while (network->armed < ready)
 		network_arm_next(network);

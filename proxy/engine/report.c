@@ -71,32 +71,50 @@ static void note_run(const struct run *run, struct operation_report *report)
 		note_rounds(report, run->through[PHASE_STORE], run->plan->rounds);
 }
 
+/* The members whose entry for it has yet to be stamped. `label` is what the first waits for. */
+static uint64_t find_waiting(const struct hosted *hosted, uint64_t sequence, char *label)
+{
+	uint32_t slot = tie_slot_of_collective(sequence);
+	char later[MARK_LABEL_BYTES];
+	uint64_t waiting = 0;
+
+	for (uint32_t member = 0; member < hosted->site.member_count; member++)
+		if (hosted->site.members[member].ties[slot].sequence == sequence &&
+		    tie_is_waiting(hosted, member, slot, waiting ? later : label))
+			waiting |= BIT(member);
+	return waiting;
+}
+
 /* False if no member's ring holds the collective. */
 static bool report_collective(const struct hosted *hosted, uint64_t sequence, uint64_t done,
 			      struct operation_report *report)
 {
 	const struct site *site = &hosted->site;
 	const char *state = sequence == done + 1 ? "running" : "ready";
-	uint64_t posted = 0;
+	char label[MARK_LABEL_BYTES] = "";
+	uint64_t posted = 0, waiting = sequence > done ? find_waiting(hosted, sequence, label) : 0;
 	uint32_t first;
 
 	for (uint32_t member = 0; member < site->member_count; member++)
 		if (stamp_sequence(atomic_load(&site_ring_entry(site, member, sequence)->stamp)) ==
 		    sequence)
 			posted |= BIT(member);
-	if (!posted)
+	if (!posted && !waiting)
 		return false;
 	if (sequence <= done)
 		state = "done";
 	else if (hosted->failure.code)
 		state = "failed";
+	else if (waiting)
+		state = "waiting";
 	else if (posted != site->everyone)
 		state = "posted";
-	first = (uint32_t)__builtin_ctzll(posted);
+	first = (uint32_t)__builtin_ctzll(waiting ? waiting : posted);
 	*report = describe(&site_ring_entry(site, first, sequence)->descriptor,
 			   site_rank(site, first), state);
 	report->sequence = sequence;
-	for_each_bit(member, sequence > done ? posted : 0)
+	memcpy(report->waits_for, label, sizeof(label));
+	for_each_bit(member, sequence > done ? posted | waiting : 0)
 		note_underway(hosted,
 			      &site->members[member].collectives_underway[sequence % RING_DEPTH],
 			      report);
@@ -136,7 +154,8 @@ static void report_messages(const struct hosted *hosted, uint32_t member, uint32
 	static const char *const states[] = { [MESSAGE_POSTED] = "posted",
 					      [MESSAGE_MATCHED] = "ready",
 					      [MESSAGE_RUNNING] = "running",
-					      [MESSAGE_ARRIVED] = "running" };
+					      [MESSAGE_ARRIVED] = "running",
+					      [MESSAGE_WAITING] = "waiting" };
 	const struct site *site = &hosted->site;
 	uint32_t used = atomic_load(&site->members[member].entries_used);
 	uint32_t rank = site_rank(site, member);
@@ -153,6 +172,8 @@ static void report_messages(const struct hosted *hosted, uint32_t member, uint32
 		*operation = describe(&entry->descriptor, rank,
 				      hosted->failure.code ? "failed" : states[state]);
 		note_message(hosted, member, i, operation);
+		if (state == MESSAGE_WAITING)
+			tie_is_waiting(hosted, member, i, operation->waits_for);
 		report->operation_count++;
 	}
 }
@@ -163,15 +184,23 @@ static void report_site(struct hosted *hosted, struct site_report *report)
 
 	report->key = hosted->key;
 	memcpy(report->served, hosted->served, sizeof(report->served));
+	report->wiring = wired_report(hosted);
 	report->rank_count = hosted->site.member_count;
 	report->daemon_chunks = hosted->daemon_chunks;
+	report->plans_made = hosted->site.plans_made;
+	report->device_route = hosted->device.route;
+	if (report->device_route == ROUTE_STAGED)
+		memcpy(report->why_staged, hosted->device.why_staged, sizeof(report->why_staged));
 	if (hosted_has_failed(hosted))
 		report->failure = hosted->failure;
-	else if (inquiry_verdict(hosted, &report->stall))
+	else if (!hosted_is_relay(hosted) && inquiry_verdict(hosted, &report->stall))
 		report->is_stalled = diagnose_is_blocked(hosted);
+	if (hosted_is_relay(hosted))
+		return;
 	for (uint32_t member = 0; member < report->rank_count; member++)
 		report->ranks[member] = report_rank(hosted, member);
 	report_collectives(hosted, report);
+	rma_report(hosted, report);
 	for (uint32_t member = 0; member < report->rank_count; member++)
 		report_messages(hosted, member, &may_walk, report);
 }

@@ -1,6 +1,43 @@
 /* What one site can tell an inquiry about a stalled operation. */
 #include "proxy/engine/state.h"
 
+static enum suspicion suspicion_of(const struct hosted *hosted, const struct transfer *transfer)
+{
+	bool is_heard = false, owes_acks = false;
+	const struct engine_link *link;
+	struct link_stats stats;
+
+	if (transfer->state != TRANSFER_MOVING)
+		return LINK_IS_AWAITED;
+	link = hosted->peers[transfer->step->peer].link;
+	for_each_bit(rail, link ? link->rails : 0) {
+		link_get_stats(link->link, (uint32_t)rail, &stats);
+		is_heard |= stats.is_heard;
+		owes_acks |= stats.bytes_unacknowledged != 0;
+	}
+	if (transfer->step->kind == STEP_RECV || !is_heard)
+		return LINK_IS_SILENT;
+	return owes_acks ? LINK_OWES_ACKS : LINK_IS_AWAITED;
+}
+
+/* In a tree or a chain, one link that is stuck leaves transfers waiting on all the others. */
+static void survey_transfers(struct hosted *hosted, struct answer_notice *answer)
+{
+	struct network *network = &hosted->network;
+	const struct transfer *transfer;
+
+	for (uint32_t round = network->finished; network->run && round < network->armed; round++) {
+		for (uint32_t i = 0; (transfer = network_transfer(network, round, i)); i++) {
+			enum suspicion suspicion = suspicion_of(hosted, transfer);
+
+			if (suspicion <= answer->suspicion)
+				continue;
+			answer->suspicion = suspicion;
+			answer->awaited_site = transfer->step->peer;
+		}
+	}
+}
+
 static void survey_collective(struct hosted *hosted, uint64_t sequence,
 			      struct answer_notice *answer)
 {
@@ -44,6 +81,9 @@ static void survey_collective(struct hosted *hosted, uint64_t sequence,
 		run_refresh(&hosted->head.run);
 		answer->stuck |= run_laggards(&hosted->head.run);
 		answer->awaited_site = network_awaited_site(&hosted->network);
+		if (hosted->wired && answer->awaited_site == NO_SITE)
+			answer->awaited_site = wired_awaited_site(hosted);
+		survey_transfers(hosted, answer);
 	}
 }
 
@@ -104,6 +144,7 @@ struct answer_notice survey_site(struct hosted *hosted, uint32_t asker,
 		.envelopes_sent = hosted->peers[asker].envelopes_sent,
 		.envelopes_received = hosted->peers[asker].envelopes_received,
 		.awaited_site = NO_SITE,
+		.awaited_gpu = (uint32_t)(device_awaited_gpu(hosted) + 1),
 	};
 
 	if (query->sequence)
@@ -112,6 +153,13 @@ struct answer_notice survey_site(struct hosted *hosted, uint32_t asker,
 		survey_messages(hosted, query->send, &answer);
 	if (!query->sequence && asker != site->index)
 		answer.holds_envelopes = survey_holds_envelopes(hosted, asker);
+	if (answer.absent)
+		after_describe(hosted, (uint32_t)__builtin_ctzll(answer.absent), query->sequence,
+			       answer.awaits);
+	else if (query->partner - 1 < site->topology->ranks &&
+		 site_has_rank(site, query->partner - 1))
+		after_describe(hosted, site->topology->local_of[query->partner - 1], 0,
+			       answer.awaits);
 	survey_cap(hosted, &answer.throttled);
 	for (uint32_t member = 0; member < site->member_count; member++) {
 		if (atomic_load(&site->members[member].participant.busy))
@@ -127,4 +175,5 @@ void survey_take_query(struct hosted *hosted, uint32_t from, const struct query_
 				 .answer = survey_site(hosted, from, query) };
 
 	hosted_notify(hosted, from, &notice);
+	hearsay_note_query(hosted, query->sequence);
 }

@@ -5,6 +5,7 @@
 /* Any other scope is a link's key. */
 #define SCOPE_THREAD 0
 #define SCOPE_GATES 1
+#define SCOPE_GPUS 2
 
 /* Short work is not worth a turn of the scheduler, until a tenant has much of it in one round. */
 #define LIGHT_WORK_BYTES (32 * KIB)
@@ -15,10 +16,11 @@
 #define CAP_CHECK_NS (100 * NS_PER_MS) /* for a cap that has been raised */
 
 /* Leaves the old account if it cannot get the new. */
-static int swap_account(struct hosted *hosted, uint64_t scope, struct share **share)
+static int swap_account(struct hosted *hosted, uint64_t scope, const struct share_terms *terms,
+			struct share **share)
 {
 	struct share *old = *share;
-	int r = share_get(hosted->engine->shares, scope, &hosted->terms, share);
+	int r = share_get(hosted->engine->shares, scope, terms, share);
 
 	if (r == 0)
 		share_put(old);
@@ -27,9 +29,18 @@ static int swap_account(struct hosted *hosted, uint64_t scope, struct share **sh
 
 int terms_open_stake(struct hosted *hosted, struct peer_site *peer, const struct engine_link *link)
 {
-	int r = swap_account(hosted, SCOPE_GATES, &peer->stake.at_gates);
+	struct share_terms on_link = hosted->terms;
+	int r = swap_account(hosted, SCOPE_GATES, &hosted->terms, &peer->stake.at_gates);
 
-	return r < 0 ? r : swap_account(hosted, link->node + link->rails, &peer->stake.on_link);
+	/* The link to a relay is borrowed, and its own jobs come first at this end of it too. The
+	 * tenant's account there stays apart from that for jobs which have ranks on both nodes. */
+	if (!hosted_is_relay(hosted) && end_is_relay(hosted, (uint32_t)(peer - hosted->peers))) {
+		on_link.tenant = ~on_link.tenant;
+		on_link.is_background = true;
+	}
+	return r < 0 ? r
+		     : swap_account(hosted, link->node + link->rails, &on_link,
+				    &peer->stake.on_link);
 }
 
 int terms_set(struct hosted *hosted, const struct share_terms *terms)
@@ -39,8 +50,10 @@ int terms_set(struct hosted *hosted, const struct share_terms *terms)
 	text_copy(hosted->job, sizeof(hosted->job), terms->job);
 	hosted->terms = *terms;
 	hosted->terms.job = hosted->job;
-	r = swap_account(hosted, SCOPE_THREAD, &hosted->share);
-	for (uint32_t site = 0; r == 0 && site < hosted->site.topology->sites; site++)
+	r = swap_account(hosted, SCOPE_THREAD, &hosted->terms, &hosted->share);
+	if (r == 0)
+		r = swap_account(hosted, SCOPE_GPUS, &hosted->terms, &hosted->device.share);
+	for (uint32_t site = 0; r == 0 && site < hosted->ends; site++)
 		if (hosted->peers[site].link)
 			r = terms_open_stake(hosted, &hosted->peers[site],
 					     hosted->peers[site].link);
@@ -49,7 +62,7 @@ int terms_set(struct hosted *hosted, const struct share_terms *terms)
 
 void terms_release(struct hosted *hosted)
 {
-	for (uint32_t site = 0; hosted->peers && site < hosted->site.topology->sites; site++) {
+	for (uint32_t site = 0; hosted->peers && site < hosted->ends; site++) {
 		struct link_stake *stake = &hosted->peers[site].stake;
 
 		list_remove(&stake->node);
@@ -59,14 +72,22 @@ void terms_release(struct hosted *hosted)
 	list_remove(&hosted->throttles[SHARE_SEND].node);
 	list_remove(&hosted->throttles[SHARE_RECEIVE].node);
 	share_put(hosted->share);
+	share_put(hosted->device.share);
 }
 
-void terms_count(struct hosted *hosted, enum share_resource resource, uint64_t bytes)
+void terms_count_relayed(struct hosted *hosted, enum share_resource resource, uint64_t bytes)
 {
 	hosted->served[resource] += bytes;
 	if (hosted->terms.meter)
 		atomic_fetch_add_explicit(&hosted->terms.meter->served[resource], bytes,
 					  memory_order_relaxed);
+}
+
+void terms_count(struct hosted *hosted, enum share_resource resource, uint64_t bytes)
+{
+	terms_count_relayed(hosted, resource, bytes);
+	if (resource != SHARE_PROXY && !hosted_is_relay(hosted))
+		hosted->engine->own_bytes += bytes;
 }
 
 /* ---- The thread's own time ---- */

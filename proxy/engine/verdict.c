@@ -44,15 +44,18 @@ static uint32_t silent_site(const struct hosted *hosted)
 	return NO_SITE;
 }
 
-static void blame_link(struct hosted *hosted, uint32_t site, const char *symptom)
+static void blame_link(struct hosted *hosted, uint32_t near, uint32_t site, const char *symptom)
 {
 	const struct topology *topology = hosted->site.topology;
 	struct fault *reason = &hosted->inquiry.reason;
 
 	fault_set(reason, FAULT_LINK, ", on node %s, for the link to node %s (",
-		  hosted->peers[hosted->site.index].place.name, hosted->peers[site].place.name);
-	fault_append_ranks(reason, topology->by_site + topology->site_start[site],
-			   topology_site_size(topology, site));
+		  hosted->peers[near].place.name, hosted->peers[site].place.name);
+	if (end_is_relay(hosted, site))
+		fault_append(reason, "a relay");
+	else
+		fault_append_ranks(reason, topology->by_site + topology->site_start[site],
+				   topology_site_size(topology, site));
 	fault_append(reason, "), %s", symptom);
 }
 
@@ -87,16 +90,24 @@ static void find_reason(struct hosted *hosted)
 	size_t count = name_culprits(hosted, &absent, inquiry->absent, &posted);
 
 	if (count)
-		fault_append(&absent, ", which %s not posted %s", count > 1 ? "have" : "has",
-			     missing);
-	if (count && posted && posted < inquiry->sequence)
+		fault_append(&absent, ", which %s not %s %s", count > 1 ? "have" : "has",
+			     inquiry->awaits[0] ? "started" : "posted", missing);
+	if (count && inquiry->awaits[0])
+		fault_append(&absent, "; %s%s", count > 1 ? "on the first, " : "", inquiry->awaits);
+	else if (count && posted && posted < inquiry->sequence)
 		fault_append(&absent, "%s last posted %" PRIu64, count > 1 ? "; the first" : " and",
 			     posted);
-	/* A silent node comes first: an absent rank may only be waiting for it. */
+	/* A silent node or GPU comes first: an absent rank may only be waiting for it. */
 	if (inquiry->unanswered) {
-		blame_link(hosted, silent_site(hosted), "whose daemon does not answer");
+		blame_link(hosted, hosted->site.index, silent_site(hosted),
+			   "whose daemon does not answer");
 		if (count)
 			fault_append(reason, ", and%s", absent.text);
+	} else if (inquiry->gpu_site != NO_SITE) {
+		fault_set(reason, FAULT_TIMEOUT,
+			  " for GPU %u of node %s, which does not finish the daemon's work; see "
+			  "nvidia-smi and the kernel's log there",
+			  inquiry->gpu, hosted->peers[inquiry->gpu_site].place.name);
 	} else if (count) {
 		*reason = absent;
 	} else if ((count = name_culprits(hosted, reason, inquiry->stuck, &posted))) {
@@ -105,7 +116,10 @@ static void find_reason(struct hosted *hosted)
 	} else if (inquiry->awaited_site != NO_SITE && inquiry->capped_site != NO_SITE) {
 		blame_cap(hosted);
 	} else if (inquiry->awaited_site != NO_SITE) {
-		blame_link(hosted, inquiry->awaited_site, "which carries no data");
+		blame_link(hosted, inquiry->awaiting_site, inquiry->awaited_site,
+			   "which carries no data");
+		if (hosted->wired)
+			wired_explain_stall(hosted, reason);
 	} else if (inquiry->message && inquiry->partner == ANY_SOURCE) {
 		fault_set(reason, FAULT_TIMEOUT, ", and no rank has posted %s", missing);
 	} else {
@@ -172,10 +186,33 @@ bool inquiry_verdict(struct hosted *hosted, struct fault *verdict)
 	       word_verdict(hosted, verdict);
 }
 
-void inquiry_conclude(struct hosted *hosted)
+/* A rank may finish a collective and leave while its part is still with its daemon. */
+static bool awaits_lost_daemon(const struct hosted *hosted)
 {
+	uint32_t site = hosted->inquiry.awaited_site;
+
+	return site != NO_SITE && !end_is_relay(hosted, site) && hosted->peers[site].lost;
+}
+
+static void fail_if_final(struct hosted *hosted)
+{
+	const struct inquiry *inquiry = &hosted->inquiry;
 	struct fault verdict;
 
+	if ((inquiry->expired || inquiry->reason.code == FAULT_DAEMON_LOST) &&
+	    word_verdict(hosted, &verdict))
+		site_fail(&hosted->site, &verdict);
+}
+
+void inquiry_adopt(struct hosted *hosted, const struct fault *reason)
+{
+	list_remove(&hosted->inquiry.node);
+	hosted->inquiry.reason = *reason;
+	fail_if_final(hosted);
+}
+
+void inquiry_conclude(struct hosted *hosted)
+{
 	list_remove(&hosted->inquiry.node);
 	if (hosted->inquiry.excused) {
 		hosted->inquiry.reason.code = 0;
@@ -183,7 +220,13 @@ void inquiry_conclude(struct hosted *hosted)
 			     (uint32_t)hosted->inquiry.partner + 1);
 		return;
 	}
-	find_reason(hosted);
-	if (hosted->inquiry.expired && word_verdict(hosted, &verdict))
-		site_fail(&hosted->site, &verdict);
+	if (awaits_lost_daemon(hosted)) {
+		blame_link(hosted, hosted->inquiry.awaiting_site, hosted->inquiry.awaited_site,
+			   "whose daemon was lost before it had passed on what they sent");
+		hosted->inquiry.reason.code = FAULT_DAEMON_LOST;
+	} else {
+		find_reason(hosted);
+	}
+	fail_if_final(hosted);
+	hearsay_spread(hosted);
 }

@@ -15,13 +15,16 @@
 /* A receipt of its own goes out only if no other frame has carried the count by then. */
 #define RECEIPT_DELAY_NS (2 * NS_PER_MS)
 #define RECEIPT_COUNT (LINK_RING_SLOTS / 4)
-#define RECEIPT_BYTES (LINK_RING_BYTES / 4)
+#define RECEIPT_BYTES (LINK_RING_BYTES * 9 / 16)
+/* This much crowds the ring, but an answer to it is likely to follow at once. */
+#define PROMPT_BYTES (LINK_RING_BYTES / 4)
+#define PROMPT_DELAY_NS (100 * NS_PER_US)
 
 int channel_init(struct channel *channel)
 {
-	/* Pages that are never touched cost nothing, and an ordered transport touches no mirror. */
-	channel->ring = malloc(LINK_RING_BYTES);
-	channel->mirror = malloc(LINK_RING_BYTES);
+	/* An ordered transport touches no mirror. */
+	channel->ring = malloc(sizeof(*channel->ring));
+	channel->mirror = malloc(sizeof(*channel->mirror));
 	channel->receipt_due_ns = NEVER;
 	return channel->ring && channel->mirror ? 0 : -ENOMEM;
 }
@@ -41,13 +44,14 @@ void channel_abandon(struct channel *channel, struct channel_lane *lane)
 
 static struct channel_slot *outgoing(struct channel *channel, uint32_t sequence)
 {
-	return &channel->outgoing[sequence % LINK_RING_SLOTS];
+	return &channel->ring->slots[sequence % LINK_RING_SLOTS];
 }
 
 void *channel_reserve(struct channel *channel, enum link_kind kind, size_t bytes)
 {
-	uint32_t slots = LINK_RING_SLOTS - (kind == LINK_HOST ? CONTROL_SLOTS : 0);
-	uint32_t room = LINK_RING_BYTES - (kind == LINK_HOST ? CONTROL_BYTES : 0);
+	bool has_data = kind == LINK_HOST || kind == LINK_PUSH;
+	uint32_t slots = LINK_RING_SLOTS - (has_data ? CONTROL_SLOTS : 0);
+	uint32_t room = LINK_RING_BYTES - (has_data ? CONTROL_BYTES : 0);
 	uint32_t at = 0; /* an empty ring starts over, so light traffic stays in a few lines */
 
 	if (channel->queued != channel->acked) {
@@ -59,7 +63,7 @@ void *channel_reserve(struct channel *channel, enum link_kind kind, size_t bytes
 			return NULL;
 	}
 	channel->reserved = at;
-	return channel->ring + at % LINK_RING_BYTES;
+	return channel->ring->bytes + at % LINK_RING_BYTES;
 }
 
 void channel_commit(struct channel *channel, enum link_kind kind, size_t bytes)
@@ -93,7 +97,7 @@ static inline bool send_frame(struct channel *channel, struct channel_lane *lane
 			      struct link_header *header, size_t bytes)
 {
 	struct transport_conn *conn = lane->conn;
-	const char *body = channel->ring + header->offset;
+	const char *body = channel->ring->bytes + header->offset;
 
 	header->received = channel->received;
 	header->flags = lane->flags;
@@ -146,6 +150,9 @@ bool channel_send_receipt(struct channel *channel, struct channel_lane *lane)
 
 bool channel_owes_receipt(struct channel *channel, uint64_t now_ns)
 {
+	uint64_t delay_ns =
+		channel->untold_bytes >= PROMPT_BYTES ? PROMPT_DELAY_NS : RECEIPT_DELAY_NS;
+
 	if (channel->untold_count >= RECEIPT_COUNT || channel->untold_bytes >= RECEIPT_BYTES ||
 	    now_ns >= channel->receipt_due_ns) {
 		/* If the transport refuses it, `writable` brings the next try, and no timer. */
@@ -153,8 +160,7 @@ bool channel_owes_receipt(struct channel *channel, uint64_t now_ns)
 		channel->receipt_due_ns = NEVER;
 		return true;
 	}
-	if (channel->receipt_due_ns == NEVER)
-		channel->receipt_due_ns = now_ns + RECEIPT_DELAY_NS;
+	channel->receipt_due_ns = MIN(channel->receipt_due_ns, now_ns + delay_ns);
 	return false;
 }
 
@@ -184,6 +190,10 @@ static bool is_well_formed(const struct link_header *header, size_t bytes)
 		return bytes == 0;
 	case LINK_HOST:
 		return bytes <= LINK_MESSAGE_BYTES;
+	case LINK_PUSH:
+		return bytes >= sizeof(struct link_piece) && bytes <= LINK_MESSAGE_BYTES;
+	case LINK_TAKEN:
+		return bytes == sizeof(struct link_piece);
 	case LINK_GRANT:
 	case LINK_MOVED:
 		return bytes >= sizeof(struct link_grant);
@@ -203,7 +213,7 @@ int channel_accept(struct channel *channel, const void *frame, size_t bytes,
 		   struct channel_message *message)
 {
 	const struct link_header *header = frame;
-	struct channel_slot *slot;
+	uint32_t index;
 
 	if (bytes < sizeof(*header))
 		return -EPROTO;
@@ -219,10 +229,12 @@ int channel_accept(struct channel *channel, const void *frame, size_t bytes,
 		count_taken(channel, bytes);
 		return 1;
 	}
-	slot = &channel->early[header->sequence % LINK_RING_SLOTS];
-	if (slot->kind == LINK_RECEIPT) {
-		*slot = (struct channel_slot){ header->offset, (uint16_t)bytes, header->kind };
-		memcpy(channel->mirror + header->offset, header + 1, bytes);
+	index = header->sequence % LINK_RING_SLOTS;
+	if (!(channel->early[index / 64] & BIT(index % 64))) {
+		channel->early[index / 64] |= BIT(index % 64);
+		channel->mirror->slots[index] =
+			(struct channel_slot){ header->offset, (uint16_t)bytes, header->kind };
+		memcpy(channel->mirror->bytes + header->offset, header + 1, bytes);
 		channel->early_count++;
 	}
 	return 0;
@@ -230,13 +242,14 @@ int channel_accept(struct channel *channel, const void *frame, size_t bytes,
 
 bool channel_take_early(struct channel *channel, struct channel_message *message)
 {
-	struct channel_slot *slot = &channel->early[channel->received % LINK_RING_SLOTS];
+	uint32_t index = channel->received % LINK_RING_SLOTS;
+	const struct channel_slot *slot = &channel->mirror->slots[index];
 
-	if (!channel->early_count || slot->kind == LINK_RECEIPT)
+	if (!channel->early_count || !(channel->early[index / 64] & BIT(index % 64)))
 		return false;
-	*message = (struct channel_message){ slot->kind, channel->mirror + slot->position,
+	*message = (struct channel_message){ slot->kind, channel->mirror->bytes + slot->position,
 					     slot->bytes };
-	slot->kind = LINK_RECEIPT;
+	channel->early[index / 64] &= ~BIT(index % 64);
 	channel->early_count--;
 	count_taken(channel, slot->bytes);
 	return true;

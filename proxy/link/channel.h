@@ -9,7 +9,13 @@
 struct channel_slot {
 	uint32_t position;
 	uint16_t bytes;
-	uint16_t kind; /* LINK_RECEIPT marks a free slot of the mirror */
+	uint16_t kind;
+};
+
+/* It is not zeroed, so that pages which are never used cost nothing. */
+struct channel_store {
+	struct channel_slot slots[LINK_RING_SLOTS];
+	char bytes[LINK_RING_BYTES];
 };
 
 struct channel_message {
@@ -29,20 +35,20 @@ struct channel_lane {
 struct channel {
 	/* Outgoing messages stay in the ring until acknowledged: acked <= next <= sent <= queued.
 	 */
-	char *ring;
+	struct channel_store *ring;
 	uint32_t acked, next, sent, queued;
 	uint32_t needed;	 /* those from here on only tell of connections */
 	uint32_t head, reserved; /* ring positions */
 
 	/* Incoming messages that came early wait where they lie in the peer's ring. */
-	char *mirror;
+	struct channel_store *mirror;
 	uint32_t received, early_count;
 	uint32_t untold_count, untold_bytes; /* taken since the last frame went out */
 	uint64_t receipt_due_ns;
 
 	uint64_t bytes_unacknowledged; /* of host messages */
 
-	struct channel_slot outgoing[LINK_RING_SLOTS], early[LINK_RING_SLOTS];
+	uint64_t early[LINK_RING_SLOTS / 64]; /* the mirror's slots in use, a bit each */
 };
 
 static inline bool sequence_is_before(uint32_t a, uint32_t b)
@@ -61,7 +67,7 @@ static inline uint32_t channel_backlog_bytes(const struct channel *channel)
 	return channel->queued == channel->acked
 		       ? 0
 		       : channel->head -
-				 channel->outgoing[channel->acked % LINK_RING_SLOTS].position;
+				 channel->ring->slots[channel->acked % LINK_RING_SLOTS].position;
 }
 
 /* Whether a message that was sent on the lane is unacknowledged. */

@@ -4,7 +4,7 @@
  */
 #include "proxy/link/state.h"
 
-/* More than a receipt waits for, so that a full queue always draws one. */
+/* More than a prompt receipt waits for, so that a full queue always draws one. */
 #define CROWDED_BYTES (128 * KIB)
 /* What is this short need not wait for the queue to drain, only for its job's turn. */
 #define SHORT_BYTES (4 * KIB)

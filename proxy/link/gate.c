@@ -23,6 +23,12 @@ void link_gates_init(struct link_gates *gates)
 	gate_init(&gates->inbound, SHARE_RECEIVE);
 }
 
+void link_gates_count(struct link_gates *gates, int change)
+{
+	gates->outbound.communicators += (uint32_t)change;
+	gates->inbound.communicators += (uint32_t)change;
+}
+
 void gate_join(struct gate_seat *seat, struct gate *gate, uint64_t bits_per_s)
 {
 	seat->gate = gate;
@@ -129,15 +135,23 @@ uint32_t gate_chunk_bytes(const struct gate_seat *seat, uint32_t link_chunk_byte
 			       : link_chunk_bytes;
 }
 
+bool gate_is_idle(const struct gate_seat *seat)
+{
+	return !seat->gate || (!is_shared(seat) && has_room(seat->gate));
+}
+
+void gate_charge(struct gate_seat *seat, struct share *share, uint32_t bytes)
+{
+	if (!seat->gate)
+		return;
+	share_charge(share, seat->gate->resource, bytes);
+	seat->turn = ++seat->gate->turns;
+}
+
 uint64_t gate_issue(struct gate_seat *seat, struct share *share, uint32_t bytes)
 {
-	struct gate *gate = seat->gate;
-
-	if (!gate)
-		return 0;
-	share_charge(share, gate->resource, bytes);
-	seat->turn = ++gate->turns;
-	return gate->issued += bytes;
+	gate_charge(seat, share, bytes);
+	return seat->gate ? seat->gate->issued += bytes : 0;
 }
 
 void gate_pass(struct gate_seat *seat, uint64_t ticket, uint32_t delivered)
@@ -193,6 +207,7 @@ void gate_settle(struct gate_seat *seat, bool busy, uint64_t round_trip_ns, uint
 	seat->round_trip_ns = round_trip_ns ? round_trip_ns : gate->round_trip_ns;
 	if (busy && now_ns - gate->timed_ns >= TIMING_INTERVAL_NS)
 		time_busy_links(gate, now_ns);
+	gate->window.is_private = gate_is_private(seat);
 	window_update(&gate->window, gate->round_trip_ns, now_ns);
 	next = has_room(gate) ? first_in_queue(gate, &share) : NULL;
 	if (next && !must_leave_room(next, share))

@@ -27,8 +27,9 @@ struct gate {
 	uint64_t seen_passed, seen_ns;
 	uint64_t round_trip_ns, timed_ns;
 	uint64_t turns;
-	struct list busy;  /* seats with chunks under way */
-	struct list queue; /* seats that it has held back */
+	uint32_t communicators; /* that may send through it */
+	struct list busy;	/* seats with chunks under way */
+	struct list queue;	/* seats that it has held back */
 };
 
 struct link_gates {
@@ -47,6 +48,8 @@ struct gate_seat {
 };
 
 void link_gates_init(struct link_gates *gates);
+/* A communicator that spans sites has come (1) or gone (-1). */
+void link_gates_count(struct link_gates *gates, int change);
 
 /* `bits_per_s` is that of all the link's rails, or zero to measure it. */
 void gate_join(struct gate_seat *seat, struct gate *gate, uint64_t bits_per_s);
@@ -57,6 +60,10 @@ bool gate_approach(struct gate_seat *seat);
 /* If not, the link is woken when its turn comes. */
 bool gate_admits(struct gate_seat *seat, const struct share *share);
 uint32_t gate_chunk_bytes(const struct gate_seat *seat, uint32_t link_chunk_bytes);
+/* Whether no other link has chunks under way or waiting, and the window has room. */
+bool gate_is_idle(const struct gate_seat *seat);
+/* For bytes that take no room in the window. */
+void gate_charge(struct gate_seat *seat, struct share *share, uint32_t bytes);
 /* Returns the chunk's ticket. */
 uint64_t gate_issue(struct gate_seat *seat, struct share *share, uint32_t bytes);
 /* The chunk is off the wire. `delivered` is zero if it did not arrive. */
@@ -64,6 +71,11 @@ void gate_pass(struct gate_seat *seat, uint64_t ticket, uint32_t delivered);
 /* Ends a link's round: measures, and wakes whoever is next. */
 void gate_settle(struct gate_seat *seat, bool busy, uint64_t round_trip_ns, uint64_t now_ns);
 uint64_t gate_deadline(const struct gate_seat *seat);
+
+static inline bool gate_is_private(const struct gate_seat *seat)
+{
+	return seat->gate && seat->gate->communicators == 1;
+}
 
 static inline bool gate_holds_back(const struct gate_seat *seat)
 {

@@ -55,14 +55,16 @@ static void keep_path(struct archive archive, struct link_path *path)
 
 static void keep_message(struct archive archive, struct channel *channel, uint32_t sequence)
 {
-	struct channel_slot *slot = &channel->outgoing[sequence % LINK_RING_SLOTS];
+	struct channel_slot *slot = &channel->ring->slots[sequence % LINK_RING_SLOTS];
 
+	if (archive_is_loading(archive))
+		*slot = (struct channel_slot){ 0 };
 	archive_number(archive, "position", &slot->position);
 	archive_number(archive, "bytes", &slot->bytes);
 	archive_number(archive, "kind", &slot->kind);
 	if (slot->position % LINK_RING_BYTES + slot->bytes > LINK_RING_BYTES)
 		archive_fail(archive, -EPROTO, "the state has a message outside its ring");
-	archive_bytes(archive, "data", channel->ring + slot->position % LINK_RING_BYTES,
+	archive_bytes(archive, "data", channel->ring->bytes + slot->position % LINK_RING_BYTES,
 		      slot->bytes);
 	if (archive_is_loading(archive) && slot->kind == LINK_HOST &&
 	    sequence_is_before(sequence, channel->sent))
@@ -226,6 +228,8 @@ void link_keep(struct link *link, struct archive archive, const struct map *tran
 
 	assert(link_is_fenced(link));
 	archive_number(archive, "owes_fenced", &link->owes_fenced);
+	archive_numbers(archive, "pushed", link->pusher.source.words, 2);
+	archive_number(archive, "push_may_be_held", &link->pusher.may_be_held);
 	keep_channel(archive_enter(archive, "channel"), &link->channel);
 	for_each_path(path, link, link->rails)
 		keep_path(next_item(archive, "paths", &item), path);

@@ -20,8 +20,7 @@ int link_new(const struct link_host *host, uint32_t rails, uint64_t bits_per_s, 
 	if (!made)
 		return -ENOMEM;
 	list_init(&made->eager_queue);
-	made->discard = malloc(LINK_MESSAGE_BYTES);
-	if (!made->discard || channel_init(&made->channel) < 0) {
+	if (channel_init(&made->channel) < 0) {
 		link_free(made);
 		return -ENOMEM;
 	}
@@ -47,8 +46,32 @@ void link_share_gates(struct link *link, struct link_gates *gates)
 {
 	uint64_t bits_per_s = link->bits_per_s * (uint64_t)__builtin_popcount(link->rails);
 
+	if (link->is_dedicated)
+		return;
 	gate_join(&link->receiver.seat, &gates->inbound, bits_per_s);
 	gate_join(&link->sender.seat, &gates->outbound, bits_per_s);
+}
+
+static void rate_window(struct window *window, uint64_t bits_per_s, uint64_t round_trip_ns)
+{
+	uint64_t in_flight = window->in_flight;
+
+	window_init(window, bits_per_s);
+	window_update(window, round_trip_ns, 0);
+	window->in_flight = in_flight;
+}
+
+void link_dedicate(struct link *link, uint64_t bits_per_s)
+{
+	link->is_dedicated = true;
+	link->bits_per_s = bits_per_s;
+	gate_leave(&link->receiver.seat);
+	gate_leave(&link->sender.seat);
+	link->receiver.seat.gate = link->sender.seat.gate = NULL;
+	for_each_path(path, link, link->rails) {
+		rate_window(&path->inbound, bits_per_s, path->round_trip_ns);
+		rate_window(&path->outbound, bits_per_s, path->round_trip_ns);
+	}
 }
 
 void link_free(struct link *link)
@@ -60,7 +83,7 @@ void link_free(struct link *link)
 	list_for_each_safe(stake, &link->eager_queue, struct link_stake, node)
 		list_remove(&stake->node);
 	channel_destroy(&link->channel);
-	free(link->discard);
+	free(link->held.data);
 	free(link);
 }
 
@@ -101,11 +124,12 @@ static bool pay_receiver(struct link *link)
 
 void *link_reserve(struct link *link, size_t bytes)
 {
+	static _Thread_local _Alignas(8) char discard[LINK_MESSAGE_BYTES];
 	void *room = NULL;
 
 	assert(bytes <= LINK_MESSAGE_BYTES);
 	if (link->closing)
-		return link->discard;
+		return discard;
 	if (pay_receiver(link))
 		room = channel_reserve(&link->channel, LINK_HOST, bytes);
 	if (!room)
@@ -206,6 +230,8 @@ static uint32_t transmit(struct link *link, uint64_t now_ns)
 
 static void measure(struct link_path *path, uint64_t now_ns)
 {
+	path->inbound.is_private = path->outbound.is_private =
+		!path->link->is_striped && gate_is_private(&path->link->sender.seat);
 	path->inbound.in_flight = path->link->receiver.open_bytes;
 	if (path->inbound.in_flight || path->inbound.was_busy)
 		window_update(&path->inbound, path->round_trip_ns, now_ns);
@@ -253,6 +279,21 @@ static bool has_holds(const struct link *link)
 	return link->receiver.cancelled | link->sender.cancelled;
 }
 
+/* A new connection mends a damaged frame. It does not mend a wrong one that was believed, such as
+ * the ACK of another chunk: the ends' records then differ, and each replays what the other rejects.
+ */
+static OUT_OF_LINE void count_rejection(struct link *link, uint64_t now_ns)
+{
+	struct link_rejections *rejections = &link->rejections;
+
+	if (now_ns - rejections->latest_ns > LINK_REJECTION_GAP_NS)
+		rejections->in_a_row = 0;
+	rejections->latest_ns = now_ns;
+	link->has_rejected = false;
+	if (++rejections->in_a_row >= LINK_MOST_REJECTIONS || rejections->lost_message)
+		link->host.hopeless(link->host.context, rejections->rail);
+}
+
 bool link_progress(struct link *link, uint64_t now_ns)
 {
 	bool moved = link->host_due;
@@ -261,6 +302,8 @@ bool link_progress(struct link *link, uint64_t now_ns)
 		link->host_due = link->host_refused = false;
 		link->host.writable(link->host.context);
 	}
+	if (link->has_rejected)
+		count_rejection(link, now_ns);
 	if (has_holds(link))
 		link_enforce_cancels(link, now_ns);
 	if (link->is_striped)
@@ -312,6 +355,7 @@ void link_get_stats(const struct link *link, uint32_t rail, struct link_stats *s
 		.transport = path->transport,
 		.epoch = path->epoch,
 		.up = link->connected & rail_bit(rail),
+		.is_heard = link->live & rail_bit(rail),
 		.bytes_sent = path->lane.bytes_sent + path->bytes_written,
 		.bytes_received = path->bytes_received,
 		.bytes_unacknowledged = path->outbound.in_flight,

@@ -4,7 +4,7 @@
  * bulk data in chunks that the receiver grants and acknowledges and the sender spreads over the
  * rails. It outlives its connections: after a break it fences the old one and sends only what is
  * missing, on any rail. Owning proxy thread only; it reads no clock, and allocates only in
- * link_new().
+ * link_new() and, if it can, for the peer's first push.
  */
 #pragma once
 
@@ -47,6 +47,7 @@ struct link_transfer {
 	/* What holds `data`, registered on every rail that needs it. NULL if none does. */
 	const struct transport_memory *memory;
 	uint64_t number; /* names it in link_keep(); not zero */
+	uint32_t order;	 /* unless zero, a receive overtakes its stake's others with a higher one */
 
 	/* The link's own. */
 	struct list node;
@@ -71,6 +72,8 @@ struct link_host {
 	void (*wanted)(void *context, uint32_t rail, uint32_t epoch);
 	/* link_progress() has something to do. May be repeated. */
 	void (*active)(void *context);
+	/* What the peer sends is rejected on one connection after another, so no more will help. */
+	void (*hopeless)(void *context, uint32_t rail);
 	void *context;
 };
 
@@ -78,7 +81,7 @@ struct link_host {
 struct link_stats {
 	const char *transport; /* static; that of the latest connection, or "none" */
 	uint32_t epoch;
-	bool up;
+	bool up, is_heard; /* it has a connection; and the peer has spoken on that */
 	uint64_t bytes_sent, bytes_received, bytes_unacknowledged, bytes_resent, window_bytes;
 };
 
@@ -87,6 +90,9 @@ struct link_stats {
 int link_new(const struct link_host *host, uint32_t rails, uint64_t bits_per_s, struct link **link);
 /* Before its first transfer, and perhaps again: it shares its rails with the gates' other links. */
 void link_share_gates(struct link *link, struct link_gates *gates);
+/* It has a wire of this rate to itself, so no gate holds it back, and its own window is where its
+ * jobs take turns. Before each link_attach(). */
+void link_dedicate(struct link *link, uint64_t bits_per_s);
 /* Once link_is_closed(), or when its transport has been torn down. Calls nothing. */
 void link_free(struct link *link);
 
@@ -112,6 +118,11 @@ void *link_reserve(struct link *link, size_t bytes);
 void *link_reserve_for(struct link *link, struct link_stake *stake, size_t bytes);
 void link_commit(struct link *link, size_t bytes);
 
+/* Just before the message that offers a source, which must not change from now on: with `may_push`
+ * it may go ahead. Every source that has had the same `id` goes through this. If it fails, as a
+ * reservation does, the offer waits. */
+bool link_offer(struct link *link, const struct link_transfer *source,
+		const struct link_source_id *id, bool may_push);
 /* Fetches the peer's source `id`, which has the same length and is ready to be read. If the peer
  * declines, the transfer stays pending until it is cancelled. */
 void link_receive(struct link *link, struct link_transfer *transfer,
@@ -120,6 +131,10 @@ void link_receive(struct link *link, struct link_transfer *transfer,
  * if the peer does not confirm within LINK_CANCEL_NS, the connections involved are fenced. */
 void link_cancel(struct link *link, struct link_transfer *transfer);
 #define LINK_CANCEL_NS UINT64_C(200000000)
+
+/* This many connections in a row, each rejected within this time of the last, are hopeless. */
+#define LINK_MOST_REJECTIONS 8
+#define LINK_REJECTION_GAP_NS UINT64_C(3000000000)
 
 /* Grants, writes, acknowledges and flushes, a bounded amount. True if anything moved. */
 bool link_progress(struct link *link, uint64_t now_ns);

@@ -5,6 +5,7 @@ link_sources = files(
   'keep.c',
   'link.c',
   'path.c',
+  'push.c',
   'receiver.c',
   'saturation.c',
   'sender.c',

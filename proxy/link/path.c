@@ -35,6 +35,8 @@ static void reject(struct link_path *path, const char *what)
 {
 	log_warning("closing a %s link on rail %u in epoch %u: the peer sent %s", path->transport,
 		    path->rail, path->conn_epoch, what);
+	path->link->has_rejected = true;
+	path->link->rejections.rail = path->rail;
 	path_fence(path);
 }
 
@@ -89,6 +91,10 @@ static int dispatch(struct link_path *path, const struct channel_message *messag
 		return 0;
 	case LINK_GRANT:
 		return sender_granted(link, message->data, message->bytes);
+	case LINK_PUSH:
+		return push_arrived(link, message->data, message->bytes);
+	case LINK_TAKEN:
+		return push_taken(link, message->data);
 	case LINK_MOVED:
 		return sender_moved(link, message->data, message->bytes);
 	case LINK_ACK:
@@ -144,8 +150,10 @@ static void on_frame(void *owner, const void *data, size_t bytes)
 		return;
 	link->heard_on = path;
 	do {
-		if (dispatch(path, &message) < 0)
+		if (dispatch(path, &message) < 0) {
+			link->rejections.lost_message = true;
 			reject(path, "a message that fits no grant and no rail");
+		}
 	} while (link->channel.early_count && channel_take_early(&link->channel, &message));
 }
 

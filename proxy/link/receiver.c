@@ -108,6 +108,19 @@ static void grant_chunk(struct link *link, struct link_transfer *transfer, unsig
 		stop_granting(receiver, transfer);
 }
 
+static bool grant_next(struct link *link, struct link_transfer *transfer, uint32_t limit)
+{
+	size_t bytes = transfer->memory ? link->placed_grant_bytes : sizeof(struct link_grant);
+	struct link_grant *grant = channel_reserve(&link->channel, LINK_GRANT, bytes);
+
+	if (!grant)
+		return false;
+	grant_chunk(link, transfer, (unsigned)__builtin_ctzll(vacant_places(&link->receiver)),
+		    limit, grant);
+	channel_commit(&link->channel, LINK_GRANT, bytes);
+	return true;
+}
+
 void receiver_grant(struct link *link)
 {
 	struct link_receiver *receiver = &link->receiver;
@@ -118,17 +131,10 @@ void receiver_grant(struct link *link)
 
 	while (may_grant(receiver, limits) &&
 	       (transfer = next_transfer(receiver, limits, held_back)) &&
-	       gate_admits(&receiver->seat, transfer->stake->at_gates)) {
-		size_t bytes =
-			transfer->memory ? link->placed_grant_bytes : sizeof(struct link_grant);
-		struct link_grant *grant = channel_reserve(&link->channel, LINK_GRANT, bytes);
-
-		if (!grant)
+	       gate_admits(&receiver->seat, transfer->stake->at_gates))
+		if (push_is_held(link, transfer) ? !push_take(link, transfer)
+						 : !grant_next(link, transfer, chunk_bytes))
 			return;
-		grant_chunk(link, transfer, (unsigned)__builtin_ctzll(vacant_places(receiver)),
-			    chunk_bytes, grant);
-		channel_commit(&link->channel, LINK_GRANT, bytes);
-	}
 }
 
 static struct link_chunk *find_open(struct link_receiver *receiver, uint32_t tag)

@@ -37,6 +37,7 @@ int sender_granted(struct link *link, const struct link_grant *grant, size_t byt
 		.bytes = grant->bytes,
 		.tag = grant->tag,
 	};
+	link->pusher.awaits_answer = false;
 	transfer = link->host.source(link->host.context, &grant->source);
 	/* A receive that does not fit its source is one job's trouble, not the link's. */
 	if (!transfer || !is_next_part(transfer, grant)) {
@@ -190,17 +191,36 @@ static uint32_t roomy_rails(struct link *link)
 	return roomy;
 }
 
+/* Which of the usable rails a chunk may take. */
+static uint32_t rails_for(const struct link_chunk *chunk, uint32_t usable)
+{
+	const struct transport_memory *memory = chunk->transfer->memory;
+
+	return memory && memory->near_rails & usable ? memory->near_rails & usable : usable;
+}
+
+/* The waiting chunks that may take one of `rails`. One GPU's full rail holds no other up. */
+static uint64_t chunks_for(const struct link *link, uint32_t usable, uint32_t rails)
+{
+	uint64_t chunks = rails ? link->sender.waiting : 0;
+
+	for_each_bit(index, rails == usable ? 0 : chunks)
+		if (!(rails_for(&link->sender.chunks[index], usable) & rails))
+			chunks &= ~BIT(index);
+	return chunks;
+}
+
 /* The last of the link's own window goes by standing on the link, so that no job starves there. */
-static uint64_t next_chunk(struct link *link, uint32_t roomy, bool held_back)
+static uint64_t next_chunk(struct link *link, uint64_t chunks, uint32_t roomy, bool held_back)
 {
 	const struct link_sender *sender = &link->sender;
-	uint64_t best = (uint64_t)__builtin_ctzll(sender->waiting), room = 0;
+	uint64_t best = (uint64_t)__builtin_ctzll(chunks), room = 0;
 	bool at_gates;
 
 	for_each_path(path, link, held_back ? roomy : 0)
 		room += path->outbound.bytes - path->outbound.in_flight;
 	at_gates = room > sender->chunks[best].bytes;
-	for_each_bit(index, sender->waiting & ~BIT(best))
+	for_each_bit(index, chunks & ~BIT(best))
 		if (goes_before(sender, index, best, at_gates))
 			best = index;
 	return best;
@@ -208,11 +228,12 @@ static uint64_t next_chunk(struct link *link, uint32_t roomy, bool held_back)
 
 const struct share *sender_candidate(struct link *link, bool now)
 {
-	uint32_t roomy = roomy_rails(link);
+	uint32_t roomy = roomy_rails(link), usable = usable_rails(link);
+	uint64_t chunks = chunks_for(link, usable, now ? roomy : usable);
 
-	if (!(now ? roomy : usable_rails(link)) || !link->sender.waiting)
+	if (!chunks)
 		return NULL;
-	return link->sender.chunks[next_chunk(link, roomy, true)].transfer->stake->at_gates;
+	return link->sender.chunks[next_chunk(link, chunks, roomy, true)].transfer->stake->at_gates;
 }
 
 static bool write_chunk(struct link_path *path, uint64_t index)
@@ -249,14 +270,15 @@ uint32_t sender_write(struct link *link, uint64_t enough_bytes, uint64_t now_ns)
 	struct link_sender *sender = &link->sender;
 	uint32_t rails = usable_rails(link), roomy = roomy_rails(link), used = 0;
 	bool held_back = gate_approach(&sender->seat);
-	uint64_t total = 0;
+	uint64_t total = 0, chunks;
 
-	while (roomy && sender->waiting) {
-		uint64_t index = next_chunk(link, roomy, held_back);
-		struct link_path *path =
-			link->is_striped
-				? stripe_pick(link, &sender->chunks[index], rails, roomy, now_ns)
-				: link_first_path(link, roomy);
+	while ((chunks = chunks_for(link, rails, roomy))) {
+		uint64_t index = next_chunk(link, chunks, roomy, held_back);
+		uint32_t allowed = rails_for(&sender->chunks[index], rails);
+		struct link_path *path = link->is_striped
+						 ? stripe_pick(link, &sender->chunks[index],
+							       allowed, roomy & allowed, now_ns)
+						 : link_first_path(link, roomy);
 		bool wrote;
 
 		link->unfinished = path && total >= enough_bytes;

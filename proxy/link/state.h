@@ -45,6 +45,21 @@ struct link_sender {
 	struct transport_place places[LINK_PLACES][MAX_RAILS];
 };
 
+/* The latest push. */
+struct link_pusher {
+	struct link_source_id source;
+	uint64_t ticket;
+	bool may_be_held;   /* by the peer */
+	bool awaits_answer; /* nothing has been taken or granted since */
+};
+
+/* The peer's latest push, or as much of it as has come. */
+struct link_held {
+	struct link_source_id source;
+	uint32_t total, filled;
+	char *data; /* from the first push on */
+};
+
 /* What a path has delivered lately, and in how much time with chunks in flight. */
 struct pace {
 	uint64_t bytes, busy_ns;
@@ -81,6 +96,13 @@ struct link_watch {
 	uint32_t stalled;   /* live, but avoided */
 };
 
+/* Connections that were closed for what the peer sent on them. A successor counts afresh. */
+struct link_rejections {
+	uint32_t in_a_row, rail;
+	uint64_t latest_ns;
+	bool lost_message; /* one had been counted as received, so it will not come again */
+};
+
 struct link {
 	struct link_host host;
 	uint64_t bits_per_s; /* of a rail, if configured */
@@ -95,19 +117,23 @@ struct link {
 	struct link_path *carrier;  /* of messages */
 	struct link_path *heard_on; /* the latest message came there */
 	uint32_t placed_grant_bytes;
-	bool is_striped; /* there are several rails */
+	bool is_striped;   /* there are several rails */
+	bool is_dedicated; /* its wire carries no other link */
 	bool closing, closed;
 	bool is_suspended; /* it was handed over, and its transfers may not be registered yet */
 	bool chunks_turn;
+	bool has_rejected;	 /* a connection, which is yet to be counted */
 	bool host_refused;	 /* link_reserve() failed, and no room has come free since */
 	bool host_due;		 /* it has now */
 	bool unfinished;	 /* link_progress() stopped at its bound */
-	char *discard;		 /* where messages go once the link is closing */
 	struct list eager_queue; /* stakes that wait for their turn */
 	struct link_watch watch;
 	struct link_path paths[MAX_RAILS]; /* by rail */
 	struct link_receiver receiver;
 	struct link_sender sender;
+	struct link_pusher pusher;
+	struct link_held held;
+	struct link_rejections rejections;
 	struct channel channel;
 };
 
@@ -197,6 +223,8 @@ uint64_t watch_deadline(const struct link *link);
 /* transfer.c */
 /* Drops a reference. The last one calls `done`, if the transfer is whole or cancelled. */
 void link_unref(struct link_transfer *transfer);
+/* Ends a transfer that has moved as a whole, with no chunks. */
+void link_finish(struct link_transfer *transfer);
 /* Parts the chunk from its transfer, if it has one. */
 void link_release(struct link_chunk *chunk);
 /* The chunk holds up its cancelled transfer until the peer confirms or those rails are fenced. */
@@ -224,6 +252,12 @@ bool receiver_tell_moves(struct link *link);
 void receiver_grant(struct link *link);
 const struct share *receiver_candidate(struct link *link, bool now);
 void receiver_cancel(struct link *link, struct link_transfer *transfer);
+
+int push_arrived(struct link *link, const struct link_piece *piece, size_t message_bytes);
+int push_taken(struct link *link, const struct link_piece *taken);
+bool push_is_held(const struct link *link, const struct link_transfer *receive);
+/* Ends the receive with what is held. False if the ring has no room to say so. */
+bool push_take(struct link *link, struct link_transfer *receive);
 
 int sender_granted(struct link *link, const struct link_grant *grant, size_t bytes);
 int sender_moved(struct link *link, const struct link_grant *grant, size_t bytes);

@@ -12,6 +12,13 @@ void link_unref(struct link_transfer *transfer)
 	transfer->done(transfer, transfer->cancelled ? -ECANCELED : 0);
 }
 
+void link_finish(struct link_transfer *transfer)
+{
+	transfer->granted = transfer->finished = transfer->bytes;
+	transfer->chunks++;
+	link_unref(transfer);
+}
+
 void link_release(struct link_chunk *chunk)
 {
 	struct link_transfer *transfer = chunk->transfer;
@@ -51,6 +58,15 @@ void link_drop_holds(struct link *link, uint32_t rail)
 		link_narrow_hold(&link->sender.chunks[index], &link->sender.cancelled, others);
 }
 
+static struct list *place_in_line(struct list *line, const struct link_transfer *transfer)
+{
+	if (transfer->order)
+		list_for_each(other, line, struct link_transfer, node)
+			if (other->stake == transfer->stake && other->order > transfer->order)
+				return &other->node;
+	return line;
+}
+
 void link_receive(struct link *link, struct link_transfer *transfer,
 		  const struct link_source_id *id)
 {
@@ -59,7 +75,7 @@ void link_receive(struct link *link, struct link_transfer *transfer,
 		link_cancel(link, transfer);
 		return;
 	}
-	list_append(&link->receiver.wanting, &transfer->node);
+	list_append(place_in_line(&link->receiver.wanting, transfer), &transfer->node);
 	link_wake(link);
 }
 

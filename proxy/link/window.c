@@ -19,14 +19,18 @@
 #define UNPROVEN_CHUNK_BYTES (64 * KIB)
 #define MIN_CONFIGURED_BYTES (2 * MIN_CHUNK_BYTES)
 #define MIN_MEASURED_BYTES (128 * KIB)
+/* With transfers both ways, acknowledgements queue behind data, and the usual least leaves gaps. */
+#define MIN_PRIVATE_BYTES (256 * KIB)
 #define MAX_BYTES (LINK_PLACES * TRANSPORT_CHUNK_BYTES)
 
 static void resize(struct window *window, uint64_t round_trip_ns)
 {
 	uint64_t delay_ns = QUEUE_NS + MIN(round_trip_ns, NS_PER_S);
 	uint64_t bytes = MIN(window->bytes_per_ms, GIB) * delay_ns / NS_PER_MS;
-	uint64_t least = window->measures ? MIN_MEASURED_BYTES : MIN_CONFIGURED_BYTES;
+	uint64_t least = MIN_CONFIGURED_BYTES;
 
+	if (window->measures)
+		least = window->is_private ? MIN_PRIVATE_BYTES : MIN_MEASURED_BYTES;
 	window->bytes = CLAMP(bytes, least, MAX_BYTES);
 }
 

@@ -13,6 +13,7 @@ struct window {
 	uint64_t busy_ns, updated_ns;
 	uint64_t sampled_ns; /* in all */
 	bool measures, was_busy;
+	bool is_private; /* set by the owner: only one communicator can wait in its queue */
 };
 
 /* `bits_per_s` is the rail's rate, or zero to measure it. */

@@ -10,11 +10,14 @@
 #define LINK_RING_BYTES ((uint32_t)(256 * KIB))
 #define LINK_RING_SLOTS 1024
 #define LINK_PLACES 64
+#define LINK_PUSH_BYTES (96 * KIB) /* beyond it, the copies cost more than a grant */
 
 enum link_kind {
 	LINK_RECEIPT, /* a header alone, and the only kind that is not numbered */
 	LINK_HOST,
+	LINK_PUSH, /* a link_piece; the first of a source replaces what the receiver holds */
 	LINK_GRANT,
+	LINK_TAKEN, /* a link_piece with no data: the whole source has landed, from its push */
 	/* The body of the rest is a link_note. */
 	LINK_ACK,	/* tag: the chunk has landed */
 	LINK_DECLINE,	/* tag: the chunk never will */
@@ -62,11 +65,18 @@ struct link_grant {
 	struct transport_place places[];
 };
 
+struct link_piece {
+	struct link_source_id source;
+	uint32_t offset, total;
+	char data[];
+};
+
 #define LINK_LONGEST_GRANT (sizeof(struct link_grant) + MAX_RAILS * sizeof(struct transport_place))
 
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "frames are little-endian");
 static_assert(sizeof(struct link_header) == 16 && sizeof(struct link_note) == 8 &&
-		      sizeof(struct link_grant) == 32 && sizeof(struct transport_place) == 16,
+		      sizeof(struct link_grant) == 32 && sizeof(struct transport_place) == 16 &&
+		      sizeof(struct link_piece) == 24,
 	      "wire layout");
 static_assert(sizeof(struct link_header) + LINK_MESSAGE_BYTES <= TRANSPORT_FRAME_BYTES,
 	      "a message is one frame");

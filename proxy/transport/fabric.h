@@ -25,6 +25,15 @@ struct fabric_spec {
 	const char *provider;	/* ofi: libfabric's, such as "efa"; NULL takes the best */
 	struct address address; /* the rail's, which may be a wildcard; it picks the RoCE GID */
 	uint32_t most_conns;	/* at once, for sizing queues */
+	bool wants_devices;	/* pin_device() may be called */
+};
+
+/* The whole of a dma-buf. `base` is only its name: the CPU cannot follow it. */
+struct device_span {
+	void *base;
+	size_t bytes;
+	int dmabuf;
+	int gpu; /* a CUdevice */
 };
 
 /* What the other end needs. Opaque, little-endian, and checked by whoever takes it. */
@@ -69,6 +78,9 @@ struct fabric_ops {
 	/* For local reads, and local and remote writes. -ENOMEM may mean RLIMIT_MEMLOCK. */
 	int (*pin)(struct fabric *fabric, void *base, size_t bytes, struct transport_pin *pin,
 		   struct fault *fault);
+	/* The same for a GPU's memory. The descriptor need not stay open. */
+	int (*pin_device)(struct fabric *fabric, const struct device_span *span,
+			  struct transport_pin *pin, struct fault *fault);
 	void (*unpin)(struct fabric *fabric, struct transport_pin *pin);
 	int (*create)(struct fabric *fabric, struct fabric_conn **conn, struct fabric_offer *mine,
 		      struct fault *fault);

@@ -20,8 +20,11 @@
 #include "proxy/transport/tcp_stream.h"
 
 #define MAX_HOT 4
-#define HOT_NS NS_PER_MS	/* a hot connection cools after this long without input */
-#define ROUND_BYTES (256 * KIB) /* once this much is read, the link gets its turn to answer */
+#define HOT_NS NS_PER_MS /* a hot connection cools after this long without input */
+/* Once this much is read, the link gets its turn to answer. An answer costs a packet. */
+#define ROUND_BYTES (TRANSPORT_CHUNK_BYTES + 64 * KIB)
+/* More would have the kernel resize the receive window. */
+#define MOST_AWAITED_BYTES (48 * KIB)
 
 struct tcp {
 	struct poller *poller;
@@ -29,6 +32,7 @@ struct tcp {
 	struct list due; /* owed `writable`, or ready to be freed */
 	uint32_t hot_count;
 	bool moved;
+	enum tcp_latest latest;
 };
 
 struct tcp_conn {
@@ -38,7 +42,8 @@ struct tcp_conn {
 	struct poller_socket sockets[2], *reader, *writer;
 	struct poller_op receive, send;
 	uint64_t cools_ns;
-	bool heard; /* since the last round */
+	int awaited_bytes; /* SO_RCVLOWAT */
+	bool heard;	   /* since the last round */
 	bool refused, send_failed, closing;
 	struct tcp_output *output;
 	struct tcp_input *input;
@@ -111,8 +116,10 @@ static void tcp_flush(struct transport_conn *base)
 {
 	struct tcp_conn *conn = conn_of(base);
 
-	if (gather(conn))
+	if (gather(conn)) {
 		take_sent(conn, send_directly(conn->writer->fd, &conn->send.message));
+		conn->tcp->latest = TCP_SENT;
+	}
 	if (gather(conn) && poller_send(conn->tcp->poller, conn->writer, &conn->send) < 0)
 		shut(conn);
 }
@@ -136,8 +143,11 @@ static void take_received(struct tcp_conn *conn, ssize_t result)
 		return;
 	conn->heard = conn->tcp->moved = true;
 	if (result > 0 &&
-	    tcp_input_advance(conn->input, (size_t)result, &conn->base, &conn->closing) == 0)
+	    tcp_input_advance(conn->input, (size_t)result, &conn->base, &conn->closing) == 0) {
+		conn->tcp->latest =
+			tcp_input_is_midway(conn->input) ? TCP_RECEIVED_PART : TCP_RECEIVED;
 		return;
+	}
 	if (!conn->closing)
 		conn->base.upcalls->broken(conn->base.owner);
 }
@@ -170,9 +180,21 @@ static void drain(struct tcp_conn *conn)
 	}
 }
 
+/* Nothing can be done with part of a chunk, and a wake-up for each packet would cost more than its
+ * copy. The rest is sure to come, or the connection's end. */
+static void await_rest_of_chunk(struct tcp_conn *conn)
+{
+	int bytes = (int)CLAMP(conn->input->target_bytes, 1, MOST_AWAITED_BYTES);
+
+	if (bytes != conn->awaited_bytes)
+		setsockopt(conn->reader->fd, SOL_SOCKET, SO_RCVLOWAT, &bytes, sizeof(bytes));
+	conn->awaited_bytes = bytes;
+}
+
 static void post_receive(struct tcp_conn *conn)
 {
 	scatter(conn);
+	await_rest_of_chunk(conn);
 	if (poller_receive(conn->tcp->poller, conn->reader, &conn->receive) < 0) {
 		shut(conn);
 		heat(conn);
@@ -304,6 +326,7 @@ int tcp_adopt(struct tcp *tcp, int read_fd, int write_fd, struct transport_conn 
 	}
 	made->base.ops = &tcp_ops;
 	made->tcp = tcp;
+	made->awaited_bytes = 1;
 	made->receive.done = on_received;
 	made->send.done = on_sent;
 	made->reader = &made->sockets[0];
@@ -368,6 +391,11 @@ bool tcp_poll(struct tcp *tcp, uint64_t now_ns)
 	list_for_each_safe(conn, &tcp->due, struct tcp_conn, due_node)
 		serve_due(conn);
 	return moved;
+}
+
+enum tcp_latest tcp_latest(const struct tcp *tcp)
+{
+	return tcp->latest;
 }
 
 bool tcp_rest(struct tcp *tcp)

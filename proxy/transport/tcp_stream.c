@@ -137,6 +137,11 @@ size_t tcp_input_scatter(struct tcp_input *input, bool expects_writes, struct ms
 	return input->target_bytes + limit - input->end;
 }
 
+bool tcp_input_is_midway(const struct tcp_input *input)
+{
+	return input->target_bytes || round_up(input->begin, CACHE_LINE) < input->end;
+}
+
 static int take_chunk(struct tcp_input *input, struct tcp_record record, uint32_t start,
 		      struct transport_conn *conn)
 {

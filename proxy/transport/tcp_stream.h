@@ -48,6 +48,8 @@ void tcp_output_advance(struct tcp_output *output, size_t bytes);
 void tcp_input_init(struct tcp_input *input);
 /* Points the message at where the next bytes belong, and returns how many fit. */
 size_t tcp_input_scatter(struct tcp_input *input, bool expects_writes, struct msghdr *message);
+/* Whether a record has begun to arrive, and has not ended. */
+bool tcp_input_is_midway(const struct tcp_input *input);
 /* Accounts for bytes read there, and makes the upcalls until `*stop`. Zero or -EPROTO. */
 int tcp_input_advance(struct tcp_input *input, size_t bytes, struct transport_conn *conn,
 		      const bool *stop);

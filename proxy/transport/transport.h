@@ -31,6 +31,7 @@ struct transport_memory {
 	char *base;
 	uint64_t bytes;
 	struct transport_pin rails[MAX_RAILS];
+	uint32_t near_rails; /* writes from it keep to these while one is usable; zero for any */
 };
 
 struct transport_ops {

@@ -16,10 +16,15 @@ foreach unit : fold_unit_table
   fold_units_tested += unit[0]
 endforeach
 
-# Few machines can run the AVX-512 unit, so its 64-byte source is also built for plain x86-64. That
-# covers all of it but the intrinsics. It is slow to compile, and far slower with sanitizers.
+# Where the AVX-512 unit cannot run, its 64-byte source is also built for plain x86-64. That covers
+# all of it but the intrinsics. It is slow to compile, and far slower with sanitizers.
+lacks_avx512 = (
+  host_machine.cpu_family() == 'x86_64'
+  and meson.can_run_host_binaries()
+  and cc.run('int main(void) { return __builtin_cpu_supports("avx512bw") != 0; }').returncode() == 0
+)
 fold_stand_in = []
-if host_machine.cpu_family() == 'x86_64' and get_option('b_sanitize') == 'none'
+if lacks_avx512 and get_option('b_sanitize') == 'none'
   fold_units_tested += 'wide'
   fold_stand_in = declare_dependency(
     compile_args: '-DWITH_WIDE_UNIT',
@@ -33,10 +38,15 @@ if host_machine.cpu_family() == 'x86_64' and get_option('b_sanitize') == 'none'
   )
 endif
 
+fold_trials = declare_dependency(
+  link_with: static_library('fold_trials', 'trial.c', dependencies: [test_reference, cmocka]),
+  dependencies: [test_reference, cmocka],
+)
+
 test_fold = executable(
   'test_fold',
   'test_fold.c',
-  dependencies: [test_reference, fold_stand_in, cmocka],
+  dependencies: [fold_trials, fold_stand_in],
 )
 foreach unit : fold_units_tested
   test('fold_' + unit, test_fold, args: unit, suite: 'base', timeout: 120)

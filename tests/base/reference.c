@@ -62,7 +62,7 @@ uint64_t reference_encode(enum element_type type, double value)
 		       (uint64_t)units);
 }
 
-static uint64_t bits_at(enum element_type type, const void *data, size_t index)
+uint64_t get_bits(enum element_type type, const void *data, size_t index)
 {
 	uint64_t bits = 0;
 
@@ -106,12 +106,12 @@ static uint64_t fold_floats(const struct fold *fold, size_t index)
 		power *= 2;
 	for (uint32_t i = 0; i < fold->source_count; i++) {
 		const struct fold_source *source = &fold->sources[i];
-		double term = reference_decode(type, bits_at(type, source->data, index));
+		double term = reference_decode(type, get_bits(type, source->data, index));
 
 		if (fold->op == REDUCE_AVG)
 			term *= source->weight / (double)power;
 		if (fold->op == REDUCE_PREMUL_SUM && source->factor)
-			term *= reference_decode(type, bits_at(type, source->factor, 0));
+			term *= reference_decode(type, get_bits(type, source->factor, 0));
 		term = accumulated(type, term);
 		total = i ? accumulated(type, combine_floats(fold->op, total, term)) : term;
 	}
@@ -148,13 +148,13 @@ static uint64_t fold_integers(const struct fold *fold, size_t index)
 
 	for (uint32_t i = 0; i < fold->source_count; i++) {
 		const struct fold_source *source = &fold->sources[i];
-		__int128 term = bits_at(type, source->data, index);
+		__int128 term = get_bits(type, source->data, index);
 
 		if (is_signed && term >= range / 2)
 			term -= range;
 		if (fold->op == REDUCE_PREMUL_SUM && source->factor)
 			term = combine_integers(REDUCE_PROD, term,
-						bits_at(type, source->factor, 0));
+						get_bits(type, source->factor, 0));
 		total = i ? combine_integers(fold->op, total, term) : term;
 	}
 	return (uint64_t)(fold->op == REDUCE_AVG ? total / MAX(fold->source_count, 1) : total);

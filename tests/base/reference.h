@@ -9,6 +9,7 @@
 /* Does what fold_run() must, to the bit. */
 void reference_fold(const struct fold *fold);
 
+uint64_t get_bits(enum element_type type, const void *data, size_t index);
 /* Between a float type's bit pattern and its value. Encoding rounds as a fold does. */
 double reference_decode(enum element_type type, uint64_t bits);
 uint64_t reference_encode(enum element_type type, double value);

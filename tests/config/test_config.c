@@ -86,6 +86,7 @@ static void reads_files_as_people_save_them(UNUSED void **state)
 	static const char *const files[] = {
 		"[link]\r\nrate = 2gbit\r\n\r\n[engine]\r\nslots = 3\r\n",
 		"\xef\xbb\xbf[link]\nrate=2gbit\n[engine]\nslots=3",
+		"\xef\xbb\xbf[link]\nrate=2gbit\n\xef\xbb\xbf[engine]\nslots=3",
 		"  [ Link ]  \n\tRATE\t=\t2 Gbit/s \n[ENGINE]\nSlots: 03\n",
 		"[link]\n  relay = on\n  rate = 2000mbit\n[engine]\n  threads = 1\n    slots = 3\n",
 		"[link]\nrate = \"2gbit\"\n[engine]\nslots = '3' # quoted\n",
@@ -125,7 +126,7 @@ static void names_the_line_of_a_mistake(UNUSED void **state)
 		{ "[node]\nlisten = 0.0.0.0\n",
 		  "a.ini:2: node.listen: 0.0.0.0:7477 is not a loopback" },
 		{ "[link]\ntransport = rdma\n", "expected auto, tcp, verbs or ofi" },
-		{ "[node]\ntopology = t.ini\n", "this release does not have topology files" },
+		{ "[node]\ntopology = t.ini\n", "cannot open the topology file" },
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(cases); i++)
@@ -338,6 +339,38 @@ static void hashes_the_whole_key_file(UNUSED void **state)
 	assert_refused(LOAD("--key-file", "key"), "at most 1 MiB");
 }
 
+#define HALF_A_KEY "00112233445566778899aabbccddeeff"
+
+static void reads_a_text_key_however_it_was_saved(UNUSED void **state)
+{
+	static const char *const forms[] = {
+		HALF_A_KEY HALF_A_KEY,
+		HALF_A_KEY HALF_A_KEY "\n",
+		"\xef\xbb\xbf" HALF_A_KEY HALF_A_KEY "\r\n",
+		"\n \t" HALF_A_KEY "\r\n" HALF_A_KEY " \n\n",
+	};
+	uint8_t expected[CLUSTER_KEY_BYTES], wide[2 + 2 * CLUSTER_KEY_BYTES] = { 0xff, 0xfe };
+
+	crypto_generichash(expected, sizeof(expected), (const uint8_t *)*forms, strlen(*forms),
+			   NULL, 0);
+	for (size_t i = 0; i < ARRAY_SIZE(forms); i++) {
+		write_text("key", forms[i]);
+		assert_int_equal(LOAD("--key-file", "key"), 0);
+		assert_memory_equal(config.key, expected, sizeof(expected));
+	}
+	for (size_t i = 0; i < CLUSTER_KEY_BYTES; i++)
+		wide[2 + 2 * i] = HALF_A_KEY[i];
+	write_bytes("key", wide, sizeof(wide));
+	assert_refused(LOAD("--key-file", "key"), "is UTF-16; save it as UTF-8");
+	/* A binary key may begin as UTF-16 does, and end as a line does. */
+	wide[3] = 1;
+	wide[sizeof(wide) - 1] = '\n';
+	write_bytes("key", wide, sizeof(wide));
+	crypto_generichash(expected, sizeof(expected), wide, sizeof(wide), NULL, 0);
+	assert_int_equal(LOAD("--key-file", "key"), 0);
+	assert_memory_equal(config.key, expected, sizeof(expected));
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, scratch_setup, scratch_teardown)
 
 int main(void)
@@ -356,6 +389,7 @@ int main(void)
 		TEST(reads_nics_threads_and_costs),
 		TEST(refuses_bad_nics_threads_and_costs),
 		TEST(hashes_the_whole_key_file),
+		TEST(reads_a_text_key_however_it_was_saved),
 	};
 
 	return sodium_init() < 0 ? 1 : cmocka_run_group_tests(tests, NULL, NULL);

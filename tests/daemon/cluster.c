@@ -91,6 +91,14 @@ static void finish(UNUSED void *context, struct applicant *applicant, const stru
 		rank->fault = *fault;
 }
 
+static bool canvass(void *context, const struct roster *roster, UNUSED uint32_t uid)
+{
+	struct sim_node *node = context;
+
+	node->canvassed = roster->communicator;
+	return node->canvasses;
+}
+
 struct cluster *cluster_new(uint64_t seed)
 {
 	struct cluster *cluster = calloc(1, sizeof(*cluster));
@@ -101,7 +109,8 @@ struct cluster *cluster_new(uint64_t seed)
 	cluster->now_ns = NS_PER_S;
 	for (unsigned i = 0; i < CLUSTER_NODES; i++) {
 		struct sim_node *node = &cluster->nodes[i];
-		struct membership_host host = { send_packet, draw, prepare, discard, finish, node };
+		struct membership_host host = { send_packet, draw, prepare, discard,
+						finish,	     node, canvass };
 
 		node->cluster = cluster;
 		node->card = (struct node_card){ .node = FIRST_NODE_ID + i, .rail_count = 4 - i };

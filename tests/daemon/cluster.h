@@ -36,6 +36,8 @@ struct sim_node {
 	bool delayed;			    /* what it sends stays on the way */
 	bool full;			    /* refuses to prepare */
 	bool cut;			    /* from node 0, for good */
+	bool canvasses;
+	uint64_t canvassed; /* the latest communicator that it could have */
 };
 
 struct cluster {

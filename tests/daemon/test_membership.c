@@ -283,13 +283,51 @@ static void a_lost_node_is_named_with_its_ranks(void **state)
 	assert_fault(&cluster->ranks[1].fault, FAULT_DAEMON_LOST, "node n0");
 }
 
+static void a_roster_waits_for_its_canvass_even_across_a_handover(void **state)
+{
+	struct roster_annex annex = { tuning_default(3), "wiring", 6, 0 };
+	struct cluster *cluster = *state;
+	struct sim_node *gatherer = &cluster->nodes[0];
+	uint64_t first;
+
+	gatherer->canvasses = true;
+	join(cluster, 1, 0, 2);
+	join(cluster, 2, 1, 2);
+	first = gatherer->canvassed;
+	assert_int_equal(cluster->ranks[0].roster.communicator, 0);
+	cluster_hand_over(cluster, 0);
+	cluster_run(cluster, 1);
+	assert_false(membership_canvassed(&gatherer->membership, first, &annex, cluster->now_ns));
+	assert_true(membership_canvassed(&gatherer->membership, gatherer->canvassed, &annex,
+					 cluster->now_ns));
+	cluster_run(cluster, 0);
+	for (size_t i = 0; i < 2; i++) {
+		assert_int_equal(cluster->ranks[i].state, RANK_ADMITTED);
+		assert_int_equal(cluster->ranks[i].roster.tuning.slots, 3);
+		assert_int_equal(cluster->ranks[i].roster.annex_bytes, annex.bytes);
+	}
+}
+
+static void a_death_during_the_canvass_ends_the_join(void **state)
+{
+	struct cluster *cluster = *state;
+	struct sim_node *gatherer = &cluster->nodes[0];
+
+	gatherer->canvasses = true;
+	join(cluster, 1, 0, 2);
+	cluster_kill(join(cluster, 2, 1, 2));
+	cluster_run(cluster, 0);
+	assert_fault(&cluster->ranks[0].fault, FAULT_RANK_DEAD, "rank 1");
+	assert_false(membership_canvassed(&gatherer->membership, gatherer->canvassed, NULL,
+					  cluster->now_ns));
+}
+
 static void malformed_messages_are_rejected(void **state)
 {
 	struct cluster *cluster = *state;
 	struct join_message outside = { MEMBERSHIP_JOIN, 1, 1, NEVER, by_id(2, 2) };
-	struct roster_message cut_short = {
-		MEMBERSHIP_ROSTER, 2, 1, 0, BIT(20), { .slots = 1 }, ""
-	};
+	struct roster_message cut_short = { MEMBERSHIP_ROSTER, 2,  1, 0, BIT(20),
+					    { .slots = 1 },    "", 0, 0 };
 	struct verdict_message overfull = { MEMBERSHIP_VERDICT, .count = VERDICT_TICKETS + 1 };
 	const struct {
 		const void *message;
@@ -331,6 +369,8 @@ int main(void)
 		CLUSTER_TEST(a_death_that_the_verdict_overtakes_waits_for_every_site),
 		CLUSTER_TEST(one_refusal_undoes_every_node),
 		CLUSTER_TEST(a_lost_node_is_named_with_its_ranks),
+		CLUSTER_TEST(a_roster_waits_for_its_canvass_even_across_a_handover),
+		CLUSTER_TEST(a_death_during_the_canvass_ends_the_join),
 		CLUSTER_TEST(malformed_messages_are_rejected),
 	};
 

@@ -70,6 +70,20 @@ static void a_silent_peer_is_lost_and_learns_of_it(UNUSED void **state)
 	run_until(far->letters == 1);
 }
 
+static void a_hopeless_link_is_lost_at_both_ends_and_starts_afresh(UNUSED void **state)
+{
+	introduce();
+	peers_give_up(&near->peers, near->peers.card.node, 0);
+	assert_int_equal(near->loss.code, 0);
+	peers_give_up(&near->peers, far->peers.card.node, 0);
+	assert_fault(&near->loss, FAULT_LINK, "check that rail");
+	run_until(far->loss.code);
+	assert_fault(&far->loss, FAULT_LINK, "node n0");
+	introduce();
+	peers_want_link(&near->peers, far->peers.card.node, 0, 0);
+	run_until(near->link_epoch == 1 && far->link_epoch == 1);
+}
+
 static void a_new_session_replaces_the_old(UNUSED void **state)
 {
 	introduce();
@@ -179,6 +193,7 @@ int main(void)
 		PEERS_TEST(a_stopped_daemon_is_gone),
 		PEERS_TEST(a_restart_is_not_taken_for_a_flap),
 		PEERS_TEST(a_silent_peer_is_lost_and_learns_of_it),
+		PEERS_TEST(a_hopeless_link_is_lost_at_both_ends_and_starts_afresh),
 		PEERS_TEST(a_new_session_replaces_the_old),
 		PEERS_TEST(either_end_gets_a_link_with_no_byte_lost),
 		PEERS_TEST(another_key_fails_at_once_and_is_counted),

@@ -377,6 +377,16 @@ static void a_fabric_that_no_longer_opens_is_refused(UNUSED void **state)
 		     "rail 0 having verbs (roce), but the new daemon has only tcp");
 }
 
+static void a_node_that_was_only_noted_is_kept_and_not_dialled(UNUSED void **state)
+{
+	assert_int_equal(peers_note(&near->peers, &far->peers.card, near->peers.card.node), 0);
+	hand_over(near, 0);
+	assert_null(record(near, far));
+	assert_non_null(peers_find_named(&near->peers, far->peers.card.name));
+	send_letter(near, far, 0, 1);
+	run_until(far->letters == 1);
+}
+
 #define OVER_TCP(name) cmocka_unit_test_setup_teardown(name, set_up_engines, tear_down_engines)
 #define OVER_FABRIC(name)                                                         \
 	{                                                                         \
@@ -395,6 +405,7 @@ int main(void)
 		OVER_TCP(a_successor_that_never_comes_is_found_out),
 		OVER_TCP(a_session_that_was_given_up_is_not_used_again),
 		OVER_TCP(a_search_goes_on),
+		OVER_TCP(a_node_that_was_only_noted_is_kept_and_not_dialled),
 		OVER_FABRIC(a_fabric_that_no_longer_opens_is_refused),
 	};
 

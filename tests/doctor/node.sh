@@ -88,7 +88,7 @@ test_cuda_is_tried_where_the_daemon_runs() {
 	mkdir driver
 	ln -s "$MOCK_DRIVER" driver/libcuda.so.1
 	within=(env "LD_LIBRARY_PATH=$PWD/driver")
-	serve node
+	serve node --set node.gpus=none
 	doctor 0
 	finds cuda ok 'the daemon reaches 2 GPUs, with CUDA 12.4'
 	lacks "/proc/$daemon/maps" 'mock_driver'

@@ -66,6 +66,32 @@ test_it_takes_the_transport_that_jobs_get() {
 	finds transfer fault 'same link.transport'
 }
 
+# Puts a folder before daemon a's, whose status says that its rails have RDMA.
+claim_rdma() {
+	mkdir front
+	ln -s ../a/client.sock front
+	cat >front.sh <<-'END'
+		head -n 1 | socat -t 60 - UNIX:a/status.sock,shut-none |
+			jq -c 'if .links then .rails[].transport = "verbs" else . end'
+	END
+	socat -t 60 UNIX-LISTEN:front/status.sock,fork 'SYSTEM:sh front.sh' &
+	eventually test -S front/status.sock
+	export RAIL_DIR=$PWD/front
+}
+
+test_a_point_to_point_link_is_no_fallback() {
+	make_namespace
+	printf '[link ab]\nends = a 127.0.1.1:7001, b 127.0.1.2:7002\nrate = 100gbit\n' >links.conf
+	serve a --set "node.topology=$PWD/links.conf"
+	claim_rdma
+	serve b --set "node.topology=$PWD/links.conf"
+	doctor 0 "$address"
+	finds link ok 'point-to-point'
+	serve c
+	doctor 0 "$address"
+	finds link warning 'fell back to TCP'
+}
+
 test_wrong_data_is_a_fault() {
 	export ASAN_OPTIONS=verify_asan_link_order=0${ASAN_OPTIONS:+:$ASAN_OPTIONS}
 	serve a

@@ -20,6 +20,9 @@ static void unfit_programs(const struct scenario *scenario)
 	CHECK_WORDS(upgrade_refused(0, "/bin/true"), "the old daemon goes on");
 	CHECK_WORDS(upgrade_refused(0, cluster_path("absent")), "No such file");
 	CHECK_WORDS(upgrade_refused(0, node_dir(0)), "Permission denied");
+	CHECK_EQUAL(symlink(raild_next, cluster_path("raild-stillborn")), 0);
+	CHECK_WORDS(upgrade_refused(0, cluster_path("raild-stillborn")), "the old daemon goes on",
+		    "cannot talk to systemd");
 	give_order(0, ORDER_REFUSE);
 	CHECK_WORDS(upgrade_refused(0, raild_next), "state version", "railctl drain");
 	CHECK_WORDS(status_text(0, "node.release"), RAILYARD_VERSION);

@@ -8,7 +8,10 @@ raild_next = executable(
   '../../daemon/handover/arrival.c',
   '../../daemon/status/report.c',
   c_args: ['-URAILYARD_VERSION', '-DRAILYARD_VERSION="next"'],
-  link_args: '-Wl,--wrap=daemon_run,--wrap=clients_keep,--wrap=clients_announce_handover',
+  link_args: [
+    '-Wl,--wrap=service_find_systemd,--wrap=daemon_run',
+    '-Wl,--wrap=clients_keep,--wrap=clients_announce_handover',
+  ],
   dependencies: control_plane,
 )
 
@@ -19,7 +22,7 @@ handover_support = static_library(
   dependencies: system_dependencies,
 )
 
-foreach name : ['books', 'failures', 'traffic', 'waits']
+foreach name : ['books', 'failures', 'puts', 'traffic', 'waits']
   program = executable(
     name,
     name + '.c',
@@ -27,7 +30,7 @@ foreach name : ['books', 'failures', 'traffic', 'waits']
       '-DRAILD_PATH="@0@"'.format(raild.full_path()),
       '-DHAS_LIBFABRIC=@0@'.format(libfabric.found().to_int()),
     ],
-    link_with: [handover_support, system_harness],
+    link_with: [handover_support, rma_support, system_harness],
     dependencies: system_dependencies,
     # LeakSanitizer looks up a hook in the program.
     export_dynamic: true,

@@ -13,9 +13,11 @@
 
 #include "daemon/handover/parts.h"
 #include "daemon/handover/state.h"
+#include "daemon/service/service.h"
 #include "tests/handover/orders.h"
 
 /* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's names. */
+__typeof__(service_find_systemd) __real_service_find_systemd, __wrap_service_find_systemd;
 __typeof__(daemon_run) __real_daemon_run, __wrap_daemon_run;
 __typeof__(clients_keep) __real_clients_keep, __wrap_clients_keep;
 __typeof__(clients_announce_handover) __real_clients_announce_handover,
@@ -36,6 +38,14 @@ static const char *ordered(const struct config *config, const char *word)
 	is_ordered = fgets(order, sizeof(order), file) && !strncmp(order, word, strlen(word));
 	fclose(file);
 	return is_ordered ? order + strlen(word) : NULL;
+}
+
+/* No order can be found before the config is read, so the program's name gives this one. */
+int __wrap_service_find_systemd(struct fault *fault)
+{
+	if (!getenv(CHECK_VARIABLE) && !strcmp(program_invocation_short_name, "raild-stillborn"))
+		return fault_set(fault, -ENOSYS, "cannot talk to systemd");
+	return __real_service_find_systemd(fault);
 }
 
 int __wrap_daemon_run(const struct config *config, struct fault *fault)

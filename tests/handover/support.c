@@ -30,7 +30,7 @@ json_t *request_finish(int request)
 	return answer;
 }
 
-static const char *refusal_of(const json_t *answer)
+const char *refusal_of(const json_t *answer)
 {
 	const char *text =
 		json_string_value(json_object_get(json_object_get(answer, "error"), "message"));

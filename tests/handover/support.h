@@ -18,7 +18,9 @@ extern const char raild_next[];
 /* A request on status.sock, and its answer, which the caller releases. */
 int request_send(int node, const char *line);
 json_t *request_finish(int request);
-/* The same for one that must be granted. */
+/* NULL if it was granted, and otherwise as text_of() returns it. */
+const char *refusal_of(const json_t *answer);
+/* A request that must be granted. */
 void request_grant(int node, const char *line);
 
 /* An empty `program` is the one that is running. Returns the daemon's own measure of the pause. */

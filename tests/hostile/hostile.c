@@ -20,6 +20,9 @@ enum {
 	UNREAD_COMPLETIONS,
 	UNREAD_ANSWERS,
 	DOORBELL,
+	AREAS,
+	ENTRIES,
+	DOMAIN_REQUESTS,
 };
 
 static const struct offence offences[] = {
@@ -29,6 +32,10 @@ static const struct offence offences[] = {
 	[UNREAD_COMPLETIONS] = { do_nothing, .pause_us = 100000 },
 	[UNREAD_ANSWERS] = { flood_control_socket, .pause_us = 100, .collects = true },
 	[DOORBELL] = { ring_doorbell, .collects = true },
+	[AREAS] = { scribble_on_area, .acts = 100, .pause_us = 50, .has_domain = true },
+	[ENTRIES] = { post_wild_entries, .acts = 100, .pause_us = 50, .has_domain = true },
+	[DOMAIN_REQUESTS] = { send_domain_requests, .acts = 40, .pause_us = 100,
+			      .has_domain = true },
 };
 
 static void pass_messages(const struct rank *self, uint64_t round)
@@ -90,6 +97,7 @@ static void check_recovery(int node)
 	pid_t daemon = node_process(node)->pid;
 
 	node_await_empty(node);
+	CHECK_EQUAL(status_number(node, "budgets.signals.used"), 0);
 	AWAIT_WITHIN(PATIENCE_MS, process_memfd_bytes(daemon) == 0);
 	AWAIT_WITHIN(PATIENCE_MS, process_rests(daemon));
 }
@@ -138,9 +146,15 @@ static void only_the_offender_suffers(const struct scenario *scenario)
 #define ON_ONE_NODE_AND_TWO(which) OFFENCE("00", which), OFFENCE("010", which)
 
 static const struct scenario scenarios[] = {
-	ON_ONE_NODE_AND_TWO(BYTES),	     ON_ONE_NODE_AND_TWO(SMALL_VALUES),
-	ON_ONE_NODE_AND_TWO(GARBAGE),	     ON_ONE_NODE_AND_TWO(UNREAD_COMPLETIONS),
-	ON_ONE_NODE_AND_TWO(UNREAD_ANSWERS), ON_ONE_NODE_AND_TWO(DOORBELL),
+	ON_ONE_NODE_AND_TWO(BYTES),
+	ON_ONE_NODE_AND_TWO(SMALL_VALUES),
+	ON_ONE_NODE_AND_TWO(GARBAGE),
+	ON_ONE_NODE_AND_TWO(UNREAD_COMPLETIONS),
+	ON_ONE_NODE_AND_TWO(UNREAD_ANSWERS),
+	ON_ONE_NODE_AND_TWO(DOORBELL),
+	OFFENCE("010", AREAS),
+	OFFENCE("010", ENTRIES),
+	OFFENCE("010", DOMAIN_REQUESTS),
 };
 
 int main(int argc, char **argv)

@@ -38,7 +38,7 @@ static int close_site(UNUSED void **state)
 static struct entry_list circle_of(uint32_t entries)
 {
 	for (uint32_t id = 1; id <= entries; id++)
-		message_at(&site, id)->next = id % entries + 1;
+		site.mailboxes[message_rank(id)].entries[message_index(id)].next = id % entries + 1;
 	return (struct entry_list){ 1, entries };
 }
 

@@ -6,6 +6,8 @@ test(
     'hostile.c',
     'mischief.c',
     'offender.c',
+    'one_sided.c',
+    'vandal.c',
     link_with: system_harness,
     dependencies: system_dependencies,
     export_dynamic: true,

@@ -15,5 +15,9 @@ void post_garbage(struct vandal *vandal);
 void ring_doorbell(struct vandal *vandal);
 /* Sends requests, and never reads an answer. */
 void flood_control_socket(struct vandal *vandal);
+/* These three need the job to have a domain. */
+void scribble_on_area(struct vandal *vandal);
+void post_wild_entries(struct vandal *vandal);
+void send_domain_requests(struct vandal *vandal);
 /* Its operations are posted, and never waited for. */
 void do_nothing(struct vandal *vandal);

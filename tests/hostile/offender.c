@@ -8,6 +8,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "tests/hostile/vandal.h"
 #include "tests/system/harness/trial.h"
 
 #define STAGE_ARMED 0
@@ -23,6 +24,8 @@ struct workload {
 	struct buffer outgoing, incoming;
 	rail_request *requests[COLLECTIVES + 1 + 6 * MAX_JOB_RANKS];
 	size_t posted;
+	rail_rma *rma;
+	rail_window window;
 };
 
 static void prepare(struct workload *work, const struct rank *self)
@@ -82,6 +85,38 @@ static void *keep_working(void *context)
 	return NULL;
 }
 
+static void open_domain(struct workload *work, struct vandal *vandal)
+{
+	rail_rma_options options = { .size = sizeof(options),
+				     .contexts = 2,
+				     .signals = 2,
+				     .counters = 2,
+				     .barriers = 2,
+				     .ring_entries = 8 };
+
+	CHECK_OK(rail_rma_create(work->self.comm, &options, &work->rma));
+	CHECK_OK(rail_window_create(work->rma, work->incoming.data, MESSAGE_BYTES, &work->window));
+	vandal->window = work->window;
+	vandal->dev.size = sizeof(vandal->dev);
+	CHECK_OK(rail_rma_arm(work->rma, &vandal->dev));
+}
+
+static void *keep_putting(void *context)
+{
+	const struct workload *work = context;
+	rail_place start = rail_at(work->window, 0);
+	int r = 0;
+
+	for (uint32_t i = 0; r >= 0; i++) {
+		rail_peer peer = rail_in_world(i % (uint32_t)work->self.size);
+		uint64_t bytes = i % 5 < 2 ? MESSAGE_BYTES : 100;
+
+		r = i % 7 ? rail_put(work->rma, 0, peer, start, start, bytes, rail_strong(0, 1))
+			  : rail_get(work->rma, 0, peer, start, start, bytes, rail_quiet());
+	}
+	return NULL;
+}
+
 static void park(UNUSED int signal)
 {
 	for (;;)
@@ -121,6 +156,8 @@ static void offend(struct rank *self)
 
 	prepare(&work, self);
 	vandal = vandal_of(self->comm, chosen_seed, work.incoming.data, MESSAGE_BYTES);
+	if (chosen.has_domain)
+		open_domain(&work, vandal);
 	/* Garbage is posted in place of some jobs' operations, and on top of the others'. */
 	if (chosen.mischief != post_garbage || chosen_seed % 4 == 0) {
 		post_all(&work);
@@ -130,6 +167,8 @@ static void offend(struct rank *self)
 	cut_loose(self->job);
 	if (chosen.collects)
 		pthread_create(&worker, NULL, keep_working, &work);
+	if (chosen.has_domain)
+		pthread_create(&worker, NULL, keep_putting, &work);
 	for (uint32_t act = 0; !chosen.acts || act < chosen.acts; act++) {
 		chosen.mischief(vandal);
 		if (chosen.pause_us)

@@ -10,6 +10,7 @@ struct offence {
 	uint32_t acts;	   /* by each rank; zero goes on until the job is killed */
 	uint32_t pause_us; /* between them */
 	bool collects;	   /* it waits for its operations, and posts them again */
+	bool has_domain;   /* and keeps its rings full */
 };
 
 /* Returns once the mischief has begun. */

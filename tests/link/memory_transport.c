@@ -26,12 +26,13 @@ struct end {
 	struct transport_conn conn;
 	struct memory_net *net;
 	struct end *peer;
+	struct rail *wire;
 	struct list node;
 	uint32_t rail, side, generation;
 	uint32_t queued, depth;
 	uint32_t partial_writes;
 	uint64_t deliveries, answered;
-	bool refused, cut, drops_all, closing, closed;
+	bool refused, cut, drops_all, deaf, closing, closed;
 };
 
 struct event {
@@ -41,6 +42,7 @@ struct event {
 	const char *source;
 	char *copy; /* replaces the source once its owner has been fenced */
 	char *target;
+	bool is_to_device;
 	size_t bytes, split, head_bytes;
 	uint32_t tag;
 	uint64_t answers; /* the sender's deliveries at the time */
@@ -60,12 +62,14 @@ struct rail {
 
 struct memory_net {
 	uint64_t random, now_ns;
-	struct rail rails[MAX_RAILS];
+	struct rail rails[MAX_RAILS], wires[MEMORY_WIRES];
 	struct list ends;
 	struct list timed, held; /* every event is on one of them */
 	struct timer *heap;
 	size_t count, capacity;
 	bool stalled, unfenced;
+	void (*landed_on_device)(void *context, const char *at, size_t bytes);
+	void *context;
 	_Alignas(8) char frame[TRANSPORT_FRAME_BYTES];
 };
 
@@ -78,7 +82,7 @@ static void *must(void *memory)
 
 static uint64_t draw_due_ns(struct memory_net *net, const struct event *event)
 {
-	struct rail *rail = &net->rails[event->to->rail];
+	struct rail *rail = event->to->wire;
 	uint64_t *free_ns = &rail->free_ns[event->to->side];
 
 	if (!rail->bytes_per_ms)
@@ -208,11 +212,18 @@ static char *target_of(const struct transport_place *place, uint32_t rail)
 	return place->address ? (char *)address : NULL; /* NOLINT(performance-no-int-to-ptr) */
 }
 
+/* Only a NIC can do this, and only for memory that is registered. */
+static char *true_address(const void *address)
+{
+	return (char *)((uintptr_t)address & ~MEMORY_DEVICE_BIT); /* NOLINT(*-no-int-to-ptr) */
+}
+
 static int memory_write(struct transport_conn *conn, const void *source, size_t bytes, void *local,
 			const struct transport_place *place, uint32_t tag)
 {
 	struct end *end = end_of(conn);
-	struct event *event = enqueue(end, EVENT_FIRST_PART, source, bytes);
+	struct event *event =
+		enqueue(end, EVENT_FIRST_PART, local ? true_address(source) : source, bytes);
 
 	assert(bytes && bytes <= TRANSPORT_CHUNK_BYTES);
 	if (!event)
@@ -221,7 +232,8 @@ static int memory_write(struct transport_conn *conn, const void *source, size_t 
 				 end->generation * KEYS_PER_GENERATION + end->rail + 1);
 	assert(!place->address ||
 	       (local && place->key / KEYS_PER_GENERATION == end->peer->generation));
-	event->target = target_of(place, end->rail);
+	event->is_to_device = place->address & MEMORY_DEVICE_BIT;
+	event->target = true_address(target_of(place, end->rail));
 	event->split = random_below(&end->net->random, bytes);
 	event->tag = tag;
 	return 0;
@@ -321,6 +333,8 @@ static bool carry(struct event *event)
 		memcpy(event->target, event->source, event->split);
 		to->partial_writes -= event->split > 0;
 		event->kind = EVENT_LANDED;
+		if (event->is_to_device)
+			to->net->landed_on_device(to->net->context, event->target, event->bytes);
 		return true;
 	case EVENT_LANDED:
 		to->deliveries++;
@@ -347,7 +361,7 @@ static void run(struct memory_net *net, struct event *event)
 
 	if (event->kind == EVENT_CLOSED) {
 		finish_fence(to);
-	} else if (net->stalled || net->rails[to->rail].deaf_sides & BIT(to->side) ||
+	} else if (net->stalled || to->deaf || net->rails[to->rail].deaf_sides & BIT(to->side) ||
 		   (!to->conn.upcalls && !to->closing)) {
 		list_append(&net->held, &event->node);
 		return;
@@ -394,6 +408,7 @@ static struct end *end_new(struct memory_net *net, uint32_t rail, uint32_t side)
 	end->net = net;
 	end->peer = end;
 	end->rail = rail;
+	end->wire = &net->rails[rail];
 	end->side = side;
 	end->depth = 8U << random_below(&net->random, 6);
 	list_append(&net->ends, &end->node);
@@ -446,11 +461,29 @@ void memory_net_pin(struct transport_memory *memory, char *base, uint64_t bytes)
 		};
 }
 
+void memory_net_watch_devices(struct memory_net *net,
+			      void (*landed)(void *context, const char *at, size_t bytes),
+			      void *context)
+{
+	net->landed_on_device = landed;
+	net->context = context;
+}
+
 void memory_net_shape(struct memory_net *net, uint32_t rail, uint64_t bytes_per_ms,
 		      uint64_t delay_ns)
 {
 	net->rails[rail].bytes_per_ms = bytes_per_ms;
 	net->rails[rail].delay_ns = delay_ns;
+}
+
+void memory_net_lay_on_wire(struct transport_conn *conn, uint32_t wire, uint64_t bytes_per_ms,
+			    uint64_t delay_ns)
+{
+	struct end *end = end_of(conn);
+
+	end->wire = end->peer->wire = &end->net->wires[wire];
+	end->wire->bytes_per_ms = bytes_per_ms;
+	end->wire->delay_ns = delay_ns;
 }
 
 bool memory_net_advance(struct memory_net *net, uint64_t now_ns)
@@ -503,6 +536,12 @@ void memory_net_black_hole(struct memory_net *net, uint32_t rail, uint32_t sides
 {
 	net->rails[rail].deaf_sides = sides;
 	release_held(net);
+}
+
+void memory_net_deafen(struct transport_conn *conn, bool deaf)
+{
+	end_of(conn)->deaf = deaf;
+	release_held(end_of(conn)->net);
 }
 
 void memory_net_stall(struct memory_net *net, bool stalled)

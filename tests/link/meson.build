@@ -8,6 +8,7 @@ link_rig = declare_dependency(
     'link_rig',
     'rig.c',
     'rig_fabric.c',
+    'spy.c',
     'striped.c',
     dependencies: [proxy, test_memory_transport],
   ),
@@ -22,6 +23,7 @@ foreach name, media : {
   'fairness': [],
   'frames': [],
   'gate': [],
+  'poller': [],
   'rail_faults': [],
   'striping': [],
 }
@@ -33,3 +35,14 @@ foreach name, media : {
     test(name, link_test, suite: 'link', timeout: 120)
   endif
 endforeach
+
+test(
+  'event_queue',
+  executable(
+    'test_event_queue',
+    'test_event_queue.c',
+    link_args: '-Wl,--wrap=reallocarray,--wrap=usleep',
+    dependencies: [proxy, cmocka],
+  ),
+  suite: 'link',
+)

@@ -11,6 +11,7 @@
 #include "base/clock.h"
 #include "proxy/link/state.h"
 #include "tests/link/random.h"
+#include "tests/link/spy.h"
 
 #define NO_FLOW UINT32_MAX
 #define SPENT 0xdd
@@ -114,6 +115,11 @@ static void on_writable(void *context)
 	send_due(side);
 }
 
+static void on_hopeless(UNUSED void *context, UNUSED uint32_t rail)
+{
+	abort(); /* neither side sends what the other must reject */
+}
+
 static void on_wanted(void *context, UNUSED uint32_t rail, uint32_t epoch)
 {
 	((struct side *)context)->wanted_calls++;
@@ -167,7 +173,7 @@ struct link_stake *rig_job(struct rig *rig, const char *name, uint32_t weight)
 	return stake;
 }
 
-struct flow *rig_transfer(struct side *from, uint64_t bytes, struct link_stake *stake)
+static struct flow *make_flow(struct side *from, uint64_t bytes, struct link_stake *stake)
 {
 	struct link_source_id id = { { the_rig->flow_count++ } };
 	struct flow *flow = &the_rig->flows[id.words[0]];
@@ -187,7 +193,35 @@ struct flow *rig_transfer(struct side *from, uint64_t bytes, struct link_stake *
 		pin(from, &flow->source);
 		pin(from->peer, &flow->receive);
 	}
-	link_receive(from->peer->link, &flow->receive, &id);
+	return flow;
+}
+
+static struct link_source_id id_of(const struct flow *flow)
+{
+	return (struct link_source_id){ { (uint64_t)(flow - the_rig->flows) } };
+}
+
+void rig_fetch(struct flow *flow)
+{
+	struct link_source_id id = id_of(flow);
+
+	link_receive(flow->from->peer->link, &flow->receive, &id);
+}
+
+struct flow *rig_transfer(struct side *from, uint64_t bytes, struct link_stake *stake)
+{
+	struct flow *flow = make_flow(from, bytes, stake);
+
+	rig_fetch(flow);
+	return flow;
+}
+
+struct flow *rig_offer(struct side *from, uint64_t bytes)
+{
+	struct flow *flow = make_flow(from, bytes, NULL);
+	struct link_source_id id = id_of(flow);
+
+	require(link_offer(from->link, &flow->source, &id, true), "offer");
 	return flow;
 }
 
@@ -212,8 +246,7 @@ struct link_stats rig_stats(const struct side *side)
 }
 
 /* The spy sees what reconnecting would hide: needless writes, and frames that a link rejects. */
-static const struct transport_ops *real_ops;
-static const struct transport_upcalls *real_upcalls;
+static struct spy spy;
 
 static struct side *side_of(const struct link_path *path)
 {
@@ -222,13 +255,13 @@ static struct side *side_of(const struct link_path *path)
 
 static void spy_frame(void *owner, const void *data, size_t bytes)
 {
-	real_upcalls->frame(owner, data, bytes);
+	spy.real_upcalls->frame(owner, data, bytes);
 	expect(rig_stats(side_of(owner)).up, "a link rejected its peer's frame");
 }
 
 static void *spy_locate(void *owner, uint32_t tag, size_t bytes)
 {
-	void *memory = real_upcalls->locate(owner, tag, bytes);
+	void *memory = spy.real_upcalls->locate(owner, tag, bytes);
 
 	expect(memory, "a link had no place for its peer's write");
 	return memory;
@@ -237,7 +270,7 @@ static void *spy_locate(void *owner, uint32_t tag, size_t bytes)
 static void spy_landed(void *owner, uint32_t tag)
 {
 	side_of(owner)->landed_tags[tag % LINK_PLACES] = tag;
-	real_upcalls->landed(owner, tag);
+	spy.real_upcalls->landed(owner, tag);
 	expect(rig_stats(side_of(owner)).up, "a link rejected its peer's write");
 }
 
@@ -246,32 +279,12 @@ static int spy_write(struct transport_conn *conn, const void *source, size_t byt
 {
 	expect(side_of(conn->owner)->peer->landed_tags[tag % LINK_PLACES] != tag,
 	       "a chunk that had landed was sent again");
-	return real_ops->write(conn, source, bytes, local, place, tag);
+	return spy.real_ops->write(conn, source, bytes, local, place, tag);
 }
 
-static void spy_start(struct transport_conn *conn)
-{
-	static struct transport_upcalls upcalls;
-
-	real_upcalls = conn->upcalls;
-	upcalls = *real_upcalls;
-	upcalls.frame = spy_frame;
-	upcalls.locate = spy_locate;
-	upcalls.landed = spy_landed;
-	conn->upcalls = &upcalls;
-	real_ops->start(conn);
-}
-
-static void spy_on(struct transport_conn *conn)
-{
-	static struct transport_ops spying;
-
-	real_ops = conn->ops;
-	spying = *real_ops;
-	spying.start = spy_start;
-	spying.write = spy_write;
-	conn->ops = &spying;
-}
+static struct spy spy = {
+	.frame = spy_frame, .locate = spy_locate, .landed = spy_landed, .write = spy_write
+};
 
 void rig_socket_pair(int fds[2])
 {
@@ -353,7 +366,7 @@ static uint64_t next_due_ns(const struct rig *rig)
 static void step_side(struct rig *rig, struct side *side)
 {
 	if (side->dialled && side->attach_ns <= rig->now_ns) {
-		spy_on(side->dialled);
+		spy_on(&spy, side->dialled);
 		link_attach(side->link, 0, side->dialled, rig->epoch);
 		side->dialled = NULL;
 	}
@@ -451,8 +464,8 @@ struct rig *rig_new(enum medium medium, uint64_t seed, uint64_t bits_per_s)
 	rig->random = ~seed;
 	rig->socket = -1;
 	for (int i = 0; i < 2; i++) {
-		struct link_host host = { on_message, on_source, on_writable,
-					  on_wanted,  on_active, &rig->sides[i] };
+		struct link_host host = { on_message, on_source,   on_writable,	  on_wanted,
+					  on_active,  on_hopeless, &rig->sides[i] };
 
 		rig->sides[i].peer = &rig->sides[!i];
 		require(!link_new(&host, 1, bits_per_s, &rig->sides[i].link), "make a link");

@@ -97,6 +97,9 @@ void rig_send(struct side *from, uint32_t count, size_t longest);
 /* Offers a source and starts receiving it. A null stake is the rig's own. */
 struct flow *rig_transfer(struct side *from, uint64_t bytes, struct link_stake *stake);
 struct link_stake *rig_job(struct rig *rig, const char *name, uint32_t weight);
+/* A transfer that the link may push, and whose receive waits for rig_fetch(). */
+struct flow *rig_offer(struct side *from, uint64_t bytes);
+void rig_fetch(struct flow *flow);
 void rig_cancel_source(struct flow *flow);
 void rig_cancel_receive(struct flow *flow);
 struct link_stats rig_stats(const struct side *side);

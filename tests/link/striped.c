@@ -6,10 +6,10 @@
 #include "base/clock.h"
 #include "proxy/link/state.h"
 #include "tests/link/random.h"
+#include "tests/link/spy.h"
 
 static struct striped *the_striped;
-static const struct transport_ops *real_ops;
-static const struct transport_upcalls *real_upcalls;
+static struct spy spy;
 
 static void expect(bool kept, const char *violation)
 {
@@ -32,14 +32,14 @@ static void spy_frame(void *owner, const void *data, size_t bytes)
 {
 	const struct link_path *path = owner;
 
-	real_upcalls->frame(owner, data, bytes);
+	spy.real_upcalls->frame(owner, data, bytes);
 	expect(is_up(path) || path->peer_fenced_epoch >= path->conn_epoch,
 	       "a link rejected its peer's frame");
 }
 
 static void *spy_locate(void *owner, uint32_t tag, size_t bytes)
 {
-	void *memory = real_upcalls->locate(owner, tag, bytes);
+	void *memory = spy.real_upcalls->locate(owner, tag, bytes);
 
 	expect(memory, "a link had no place for its peer's write");
 	return memory;
@@ -48,7 +48,7 @@ static void *spy_locate(void *owner, uint32_t tag, size_t bytes)
 static void spy_landed(void *owner, uint32_t tag)
 {
 	the_striped->landed_tags[side_of(owner)][tag % LINK_PLACES] = tag;
-	real_upcalls->landed(owner, tag);
+	spy.real_upcalls->landed(owner, tag);
 	expect(is_up(owner), "a link rejected its peer's write");
 }
 
@@ -57,32 +57,12 @@ static int spy_write(struct transport_conn *conn, const void *source, size_t byt
 {
 	expect(the_striped->landed_tags[!side_of(conn->owner)][tag % LINK_PLACES] != tag,
 	       "a chunk that had landed was sent again");
-	return real_ops->write(conn, source, bytes, local, place, tag);
+	return spy.real_ops->write(conn, source, bytes, local, place, tag);
 }
 
-static void spy_start(struct transport_conn *conn)
-{
-	static struct transport_upcalls upcalls;
-
-	real_upcalls = conn->upcalls;
-	upcalls = *real_upcalls;
-	upcalls.frame = spy_frame;
-	upcalls.locate = spy_locate;
-	upcalls.landed = spy_landed;
-	conn->upcalls = &upcalls;
-	real_ops->start(conn);
-}
-
-static void spy_on(struct transport_conn *conn)
-{
-	static struct transport_ops spying;
-
-	real_ops = conn->ops;
-	spying = *real_ops;
-	spying.start = spy_start;
-	spying.write = spy_write;
-	conn->ops = &spying;
-}
+static struct spy spy = {
+	.frame = spy_frame, .locate = spy_locate, .landed = spy_landed, .write = spy_write
+};
 
 static void on_wanted(void *context, uint32_t rail, uint32_t epoch)
 {
@@ -158,7 +138,7 @@ static void step_rail(struct rig *rig, uint32_t rail, struct striped_rail *state
 	for (int i = 0; i < 2; i++) {
 		if (!state->dialled[i] || state->attach_ns[i] > rig->now_ns)
 			continue;
-		spy_on(state->dialled[i]);
+		spy_on(&spy, state->dialled[i]);
 		link_attach(rig->sides[i].link, rail, state->dialled[i], state->epoch);
 		state->dialled[i] = NULL;
 	}

@@ -2,6 +2,7 @@
 #include <errno.h>
 
 #include "base/clock.h"
+#include "proxy/link/wire.h"
 #include "tests/link/random.h"
 #include "tests/link/rig.h"
 #include "tests/link/testing.h"
@@ -139,6 +140,75 @@ static void test_a_declined_receive_waits_to_be_cancelled(UNUSED void **state)
 	assert_int_equal(rig->epoch, 1);
 }
 
+/* The rig registers memory for NICs, and such memory is never pushed. */
+static void need_pushes(void)
+{
+	if (rig->fabrics)
+		skip();
+}
+
+/* Returns once the message that stands for the offer has arrived. */
+static struct flow *offer(uint64_t bytes)
+{
+	struct flow *flow = rig_offer(a, bytes);
+
+	rig_send(a, 1, 16);
+	RIG_UNTIL(rig, b->messages_taken == a->messages_due);
+	return flow;
+}
+
+static bool lands_unasked(struct flow *flow)
+{
+	bool landed;
+
+	rig_fetch(flow);
+	link_progress(b->link, rig->now_ns);
+	landed = flow->receive_result == 0;
+	RIG_UNTIL(rig, !flow->source_result && !flow->receive_result);
+	return landed;
+}
+
+static void test_short_transfers_on_an_idle_link_need_no_grant(UNUSED void **state)
+{
+	const uint64_t lengths[] = { 1, 32 * KIB, 32 * KIB + 1, LINK_PUSH_BYTES };
+
+	need_pushes();
+	for (size_t i = 0; i < ARRAY_SIZE(lengths); i++) {
+		connect_sides();
+		assert_true(lands_unasked(offer(lengths[i])));
+	}
+	finish();
+	assert_false(lands_unasked(offer(LINK_PUSH_BYTES + 1)));
+	finish();
+	assert_int_equal(rig_stats(a).bytes_sent, rig_stats(b).bytes_received);
+}
+
+static void test_a_push_that_was_replaced_is_granted(UNUSED void **state)
+{
+	struct flow *late;
+
+	need_pushes();
+	connect_sides();
+	late = offer(40 * KIB);
+	assert_false(lands_unasked(offer(40 * KIB)));
+	assert_true(lands_unasked(offer(40 * KIB)));
+	assert_false(lands_unasked(late));
+	finish();
+}
+
+static void test_a_name_that_is_used_again_brings_no_old_data(UNUSED void **state)
+{
+	static char other[40 * KIB];
+	struct link_transfer earlier = { other, sizeof(other), rig->stakes, .done = NULL };
+
+	need_pushes();
+	connect_sides();
+	assert_true(link_offer(a->link, &earlier, &(struct link_source_id){ { rig->flow_count } },
+			       true));
+	rig_fetch(offer(sizeof(other)));
+	finish();
+}
+
 static struct flow *start_long_transfer(void)
 {
 	struct flow *flow = rig_transfer(a, rig_scaled(24 * MIB), NULL);
@@ -271,6 +341,9 @@ int main(int argc, char **argv)
 		TEST(test_full_rings_do_not_starve_transfers),
 		TEST(test_a_link_to_itself),
 		TEST(test_a_declined_receive_waits_to_be_cancelled),
+		TEST(test_short_transfers_on_an_idle_link_need_no_grant),
+		TEST(test_a_push_that_was_replaced_is_granted),
+		TEST(test_a_name_that_is_used_again_brings_no_old_data),
 		TEST(test_a_live_peer_confirms_a_cancel),
 		TEST(test_a_receive_is_fenced_from_a_frozen_peer),
 		TEST(test_a_source_is_fenced_from_a_frozen_peer),

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "proxy/link/wire.h"
 #include "tests/link/random.h"
 #include "tests/link/rig.h"
 #include "tests/link/testing.h"
@@ -40,6 +41,16 @@ static void stall(struct rig *rig, bool stalled)
 		memory_net_stall(rig->net, stalled);
 }
 
+/* By the time of the fetch, any part of the push may have come. */
+static void offer_then_fetch(struct rig *rig, struct side *side)
+{
+	struct flow *flow = rig_offer(side, 1 + pick(rig, LINK_PUSH_BYTES >> pick(rig, 4)));
+
+	for (uint64_t steps = pick(rig, 60); steps; steps--)
+		rig_step(rig);
+	rig_fetch(flow);
+}
+
 static void act(struct rig *rig)
 {
 	struct side *side = &rig->sides[rig->loops ? 0 : pick(rig, 2)];
@@ -49,6 +60,8 @@ static void act(struct rig *rig)
 		rig_send(side, 1200, 16);
 	else if (choice < 25)
 		rig_send(side, 1 + (uint32_t)pick(rig, 12), LINK_MESSAGE_BYTES >> pick(rig, 10));
+	else if (choice < 35)
+		offer_then_fetch(rig, side);
 	else if (choice < 55 || !rig->flow_count)
 		rig_transfer(side, 1 + pick(rig, rig_scaled(600 * KIB) >> pick(rig, 8)), NULL);
 	else if (choice < 72)

@@ -8,7 +8,7 @@
 
 static struct share *job(struct share *tree, uint32_t tenant, const char *name, uint32_t weight)
 {
-	struct share_terms terms = { tenant, 1, weight, name, NULL };
+	struct share_terms terms = { tenant, 1, weight, name, NULL, false };
 	struct share *share = NULL;
 
 	assert_int_equal(share_get(tree, 0, &terms, &share), 0);
@@ -73,6 +73,26 @@ static void test_idle_time_earns_bounded_credit(UNUSED void **state)
 		assert_in_range(served[1], 49, 51);
 		share_tree_free(tree);
 	}
+}
+
+static void test_a_background_tenant_gets_what_is_left(UNUSED void **state)
+{
+	struct share_terms terms = { 2, 10000, 1, "relayed", NULL, true };
+	struct share *tree, *shares[2];
+	unsigned served[2];
+
+	assert_int_equal(share_tree_new(&tree), 0);
+	assert_int_equal(share_get(tree, 0, &terms, &shares[0]), 0);
+	compete(shares, 1, 1000, served);
+	shares[1] = job(tree, 1, "own", 1);
+	compete(shares, 2, 650, served);
+	assert_in_range(served[0], 9, 11);
+
+	/* A pause earns it next to nothing. */
+	compete(shares + 1, 1, 1000, served);
+	compete(shares, 2, 65, served);
+	assert_in_range(served[0], 1, 4);
+	share_tree_free(tree);
 }
 
 static void test_a_link_serves_three_to_one(UNUSED void **state)
@@ -141,14 +161,36 @@ static void test_the_window_follows_the_measured_rate(UNUSED void **state)
 	assert_in_range(window.bytes, 1700000, 2000000);
 }
 
+static void test_a_window_is_wider_only_while_one_communicator_uses_it(UNUSED void **state)
+{
+	struct gate_seat seat = { 0 };
+	struct link_gates gates;
+	uint64_t now_ns = 0;
+
+	link_gates_init(&gates);
+	gate_join(&seat, &gates.outbound, 0);
+	deliver(&gates.outbound.window, 25000, 2000, &now_ns);
+	link_gates_count(&gates, 1);
+	gate_settle(&seat, false, 0, now_ns);
+	assert_int_equal(gates.outbound.window.bytes, 256 * KIB);
+	link_gates_count(&gates, 1);
+	gate_settle(&seat, false, 0, now_ns);
+	assert_int_equal(gates.outbound.window.bytes, 128 * KIB);
+	link_gates_count(&gates, -1);
+	gate_settle(&seat, false, 0, now_ns);
+	assert_int_equal(gates.outbound.window.bytes, 256 * KIB);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(test_weights_divide_a_tenants_share),
 		cmocka_unit_test(test_idle_time_earns_bounded_credit),
+		cmocka_unit_test(test_a_background_tenant_gets_what_is_left),
 		cmocka_unit_test(test_a_link_serves_three_to_one),
 		cmocka_unit_test(test_unacknowledged_bytes_stay_within_the_window),
 		cmocka_unit_test(test_the_window_follows_the_measured_rate),
+		cmocka_unit_test(test_a_window_is_wider_only_while_one_communicator_uses_it),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

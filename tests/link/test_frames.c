@@ -14,7 +14,7 @@ static struct rig *rig;
 static struct link *tested;
 static int peer;
 static char heard[64];
-static size_t heard_count;
+static size_t heard_count, hopeless_calls;
 static char memory[64], answer[1024];
 static struct link_transfer receive;
 
@@ -30,6 +30,11 @@ static struct link_transfer *on_source(UNUSED void *context, UNUSED const struct
 
 static void on_wanted(UNUSED void *context, UNUSED uint32_t rail, UNUSED uint32_t epoch)
 {
+}
+
+static void on_hopeless(UNUSED void *context, UNUSED uint32_t rail)
+{
+	hopeless_calls++;
 }
 
 static void ignore(UNUSED void *context)
@@ -93,14 +98,15 @@ static bool is_up(void)
 /* Leaves the link greeted, having sent RESUMED and a grant for the first 16 bytes of `memory`. */
 static int set_up(UNUSED void **state)
 {
-	struct link_host host = { on_message, on_source, ignore, on_wanted, ignore, NULL };
+	struct link_host host = { on_message, on_source,   ignore, on_wanted,
+				  ignore,     on_hopeless, NULL };
 	struct transport_conn *conn;
 	int fds[2];
 
 	rig = rig_new(MEDIUM_EPOLL, 0, 0);
 	rig_socket_pair(fds);
 	peer = fds[1];
-	heard_count = 0;
+	heard_count = hopeless_calls = 0;
 	memset(memory, GUARD, sizeof(memory));
 	receive = (struct link_transfer){ memory, 16, rig->stakes, .done = on_done };
 	assert_int_equal(link_new(&host, 1, 0, &tested), 0);
@@ -141,6 +147,15 @@ static void test_bad_frames_break_the_connection(void **state)
 		uint32_t body[16];
 	} cases[] = {
 		{ "an unknown kind", { .kind = LINK_KINDS }, 4, { 0 } },
+		{ "a push that is too long",
+		  { .kind = LINK_PUSH },
+		  32,
+		  { [5] = LINK_PUSH_BYTES + 1 } },
+		{ "a piece past its push's end",
+		  { .kind = LINK_PUSH },
+		  32,
+		  { [4] = 60, [5] = 64 } },
+		{ "a push with no head", { .kind = LINK_PUSH }, 16, { 0 } },
 		{ "a receipt with a body", { .kind = LINK_RECEIPT }, 4, { 0 } },
 		{ "a count of messages never sent",
 		  { .received = 3, .kind = LINK_HOST },
@@ -250,6 +265,47 @@ static void test_an_older_connection_is_closed(UNUSED void **state)
 	close(fds[1]);
 }
 
+/* As a peer does that took another chunk's ACK for this one's. */
+static void replay_a_landed_chunk(uint32_t epoch, uint64_t now_ns)
+{
+	struct transport_conn *conn;
+	int fds[2];
+
+	put((struct tcp_record){ TCP_RECORD_CHUNK | 8, FIRST_TAG + 1 }, "", 0, "01234567", 8);
+	while (is_up())
+		turn(now_ns);
+	close(peer);
+	rig_socket_pair(fds);
+	peer = fds[1];
+	assert_int_equal(tcp_adopt(rig->tcp, fds[0], fds[0], &conn), 0);
+	link_attach(tested, 0, conn, epoch + 1);
+	while (!is_up())
+		turn(now_ns);
+}
+
+static void test_only_rejections_in_a_row_are_hopeless(UNUSED void **state)
+{
+	uint32_t epoch = 1;
+	uint64_t now_ns = 0;
+
+	for (int i = 0; i < 2 * LINK_MOST_REJECTIONS; i++)
+		replay_a_landed_chunk(epoch++, now_ns += LINK_REJECTION_GAP_NS + 1);
+	for (int i = 1; i < LINK_MOST_REJECTIONS; i++) {
+		assert_int_equal(hopeless_calls, 0);
+		replay_a_landed_chunk(epoch++, now_ns += LINK_REJECTION_GAP_NS);
+	}
+	assert_int_equal(hopeless_calls, 1);
+}
+
+/* It has been counted, so the sound one that it stood for is gone. */
+static void test_a_message_that_fits_nothing_is_hopeless(UNUSED void **state)
+{
+	put_frame((struct link_header){ .kind = LINK_ACK }, &(struct link_note){ .tag = FIRST_TAG },
+		  sizeof(struct link_note));
+	assert_broken("an ACK of nothing");
+	assert_int_equal(hopeless_calls, 1);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void)
@@ -262,6 +318,8 @@ int main(void)
 		TEST(test_duplicates_are_dropped_and_order_restored),
 		TEST(test_a_receipt_waits_for_a_ride),
 		TEST(test_an_older_connection_is_closed),
+		TEST(test_a_message_that_fits_nothing_is_hopeless),
+		TEST(test_only_rejections_in_a_row_are_hopeless),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

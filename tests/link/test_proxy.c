@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "ipc/client_page.h"
 #include "proxy/proxy.h"
 #include "tests/link/rig.h"
 #include "tests/link/testing.h"
@@ -25,6 +26,7 @@
 /*
  * ENGINE_NOTICE emits `bytes` numbered events, and ENGINE_EXPOSE sets a timer of `bytes`
  * nanoseconds. Timers, frames and all doorbells but the noisy one each emit an event.
+ * ENGINE_DIAGNOSE returns the thread's scheduling policy.
  */
 struct engine {
 	struct engine_config config;
@@ -32,7 +34,14 @@ struct engine {
 };
 
 static atomic_uint rounds;
+static atomic_uint rounds_by_policy[SCHED_FIFO + 1]; /* while the engine is restless */
+static atomic_bool is_restless;
 static enum uring_mode mode;
+
+static int policy(void)
+{
+	return sched_getscheduler(0) & ~SCHED_RESET_ON_FORK;
+}
 
 static void report(struct engine *engine, uint64_t value)
 {
@@ -79,6 +88,8 @@ int engine_apply(struct engine *engine, const struct engine_command *command, ui
 	case ENGINE_EXPOSE:
 		engine->timer_ns = now_ns + command->bytes;
 		return 0;
+	case ENGINE_DIAGNOSE:
+		return policy();
 	case ENGINE_ATTACH_LINK:
 		say(engine, command->conn, command->node);
 		return 0;
@@ -94,9 +105,17 @@ void engine_doorbell(struct engine *engine, uint64_t client)
 		report(engine, client);
 }
 
+void engine_nudge(UNUSED struct engine *engine)
+{
+}
+
 bool engine_progress(struct engine *engine, uint64_t now_ns)
 {
 	rounds++;
+	if (is_restless) {
+		rounds_by_policy[policy() == SCHED_FIFO]++;
+		return true;
+	}
 	if (now_ns < engine->timer_ns)
 		return false;
 	engine->timer_ns = NEVER;
@@ -104,7 +123,12 @@ bool engine_progress(struct engine *engine, uint64_t now_ns)
 	return true;
 }
 
-bool engine_fence(UNUSED struct engine *engine)
+bool engine_needs_ranks(UNUSED const struct engine *engine)
+{
+	return false;
+}
+
+bool engine_fence(UNUSED struct engine *engine, UNUSED uint64_t now_ns)
 {
 	return true;
 }
@@ -206,6 +230,27 @@ static void test_an_idle_thread_sleeps_and_wakes(void **state)
 	close(doorbell);
 }
 
+static void test_the_log_of_calls_is_whole_or_empty(UNUSED void **state)
+{
+	struct call_log log = { 0 };
+	uint64_t seen = 0, next = 1, sites[CALL_LOG_DEPTH];
+
+	for (uint32_t calls = 0; calls < 3 * CALL_LOG_DEPTH; calls = calls * 5 / 4 + 1) {
+		uint32_t expected = calls < CALL_LOG_DEPTH ? calls : 0;
+
+		for (uint32_t i = 0; i < calls; i++)
+			call_log_write(&log, next++);
+		assert_int_equal(call_log_read(&log, &seen, sites), expected);
+		for (uint32_t i = 0; i < expected; i++)
+			assert_int_equal(sites[i], next - calls + i);
+	}
+	log.count = 0;
+	assert_int_equal(call_log_read(&log, &seen, sites), 0);
+	call_log_write(&log, 7);
+	assert_int_equal(call_log_read(&log, &seen, sites), 1);
+	assert_int_equal(sites[0], 7);
+}
+
 static void test_many_connections_are_all_heard(void **state)
 {
 	/* A record: its header, its word and its padding. */
@@ -262,7 +307,42 @@ static void test_a_hammered_doorbell_starves_nobody(void **state)
 	close(quiet);
 }
 
-static int run_forbidden(unsigned call, unsigned error)
+static int policy_of(struct proxy *proxy)
+{
+	return proxy_command(proxy, &(struct engine_command){ .kind = ENGINE_DIAGNOSE });
+}
+
+static bool may_use_real_time(void)
+{
+	return sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){ 1 }) == 0 &&
+	       sched_setscheduler(0, SCHED_OTHER, &(struct sched_param){ 0 }) == 0;
+}
+
+static void test_a_busy_thread_gives_up_real_time_and_regains_it(UNUSED void **state)
+{
+	uint64_t deadline_ns = clock_now_ns() + PATIENCE_MS * NS_PER_MS;
+	struct proxy_config config = { .uring = mode, .realtime_crowd = 1 };
+	struct proxy *proxy;
+	struct fault fault;
+
+	if (!may_use_real_time())
+		skip();
+	assert_int_equal(proxy_start(&config, &proxy, &fault), 0);
+	assert_true(carries_a_frame(proxy, 99));
+	wait_until_asleep();
+	is_restless = true;
+	proxy_ping(proxy);
+	for (int change = 0; change < 6; change++) {
+		rounds_by_policy[change % 2] = 0;
+		while (!rounds_by_policy[change % 2] && clock_now_ns() < deadline_ns)
+			usleep(1000);
+		assert_true(rounds_by_policy[change % 2] > 0);
+	}
+	is_restless = false;
+	proxy_stop(proxy);
+}
+
+static bool forbid(unsigned call, unsigned error)
 {
 	struct sock_filter filter[] = {
 		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
@@ -271,13 +351,31 @@ static int run_forbidden(unsigned call, unsigned error)
 		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
 	};
 	struct sock_fprog program = { ARRAY_SIZE(filter), filter };
+
+	return !prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) &&
+	       !prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program);
+}
+
+static int run_without_real_time(void)
+{
+	struct proxy_config config = { .uring = mode, .realtime_crowd = 1 };
 	struct proxy *proxy;
 	struct fault fault;
 	bool works;
 
-	if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) ||
-	    prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program))
-		return EXIT_SKIPPED;
+	if (proxy_start(&config, &proxy, &fault) < 0)
+		return 1;
+	works = policy_of(proxy) != SCHED_FIFO && carries_a_frame(proxy, 99);
+	proxy_stop(proxy);
+	return works ? 0 : 2;
+}
+
+static int run_without_io_uring(void)
+{
+	struct proxy *proxy;
+	struct fault fault;
+	bool works;
+
 	if (!proxy_start(&(struct proxy_config){ .uring = URING_REQUIRED }, &proxy, &fault) ||
 	    !strstr(fault.text, "io_uring is required"))
 		return 1;
@@ -288,13 +386,13 @@ static int run_forbidden(unsigned call, unsigned error)
 	return works ? 0 : 3;
 }
 
-static void check_forbidden(unsigned call, unsigned error)
+static void check_forbidden(unsigned call, unsigned error, int (*run)(void))
 {
 	pid_t child = fork();
 	int status;
 
 	if (!child)
-		_exit(run_forbidden(call, error));
+		_exit(forbid(call, error) ? run() : EXIT_SKIPPED);
 	assert_int_equal(waitpid(child, &status, 0), child);
 	if (WIFEXITED(status) && WEXITSTATUS(status) == EXIT_SKIPPED)
 		skip();
@@ -303,9 +401,14 @@ static void check_forbidden(unsigned call, unsigned error)
 
 static void test_epoll_serves_where_io_uring_is_forbidden(UNUSED void **state)
 {
-	check_forbidden(SYS_io_uring_setup, EPERM);
-	check_forbidden(SYS_io_uring_setup, ENOSYS);
-	check_forbidden(SYS_io_uring_enter, EPERM);
+	check_forbidden(SYS_io_uring_setup, EPERM, run_without_io_uring);
+	check_forbidden(SYS_io_uring_setup, ENOSYS, run_without_io_uring);
+	check_forbidden(SYS_io_uring_enter, EPERM, run_without_io_uring);
+}
+
+static void test_a_refusal_of_real_time_stops_nothing(UNUSED void **state)
+{
+	check_forbidden(SYS_sched_setscheduler, EPERM, run_without_real_time);
 }
 
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
@@ -314,6 +417,9 @@ int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(test_epoll_serves_where_io_uring_is_forbidden),
+		cmocka_unit_test(test_a_refusal_of_real_time_stops_nothing),
+		cmocka_unit_test(test_a_busy_thread_gives_up_real_time_and_regains_it),
+		cmocka_unit_test(test_the_log_of_calls_is_whole_or_empty),
 		TEST(test_commands_run_on_a_thread_that_takes_no_signal),
 		TEST(test_no_event_is_lost),
 		TEST(test_an_idle_thread_sleeps_and_wakes),

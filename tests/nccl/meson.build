@@ -1,19 +1,34 @@
 nccl_test_dependencies = [system_dependencies, declare_dependency(link_with: libnccl)]
 nccl_support = static_library('nccl_support', 'support.c', dependencies: system_dependencies)
-mock_cuda = shared_library('cuda', 'mock_cuda.c', soversion: '1')
 
 foreach name : ['communicators', 'failures', 'operations', 'refusals', 'shrinking']
   program = executable(
     name,
     name + '.c',
-    c_args: '-DMOCK_CUDA_PATH="@0@"'.format(mock_cuda.full_path()),
     link_with: [nccl_support, system_harness],
     dependencies: nccl_test_dependencies,
     # LeakSanitizer looks up a hook in the program.
     export_dynamic: true,
   )
-  test('nccl-' + name, program, suite: 'nccl', depends: [mock_cuda, raild], timeout: 300)
+  test('nccl-' + name, program, suite: 'nccl', depends: raild, timeout: 300)
 endforeach
+
+nccl_streams = executable(
+  'nccl_streams',
+  'streams.c',
+  link_with: [nccl_support, system_harness],
+  dependencies: [nccl_test_dependencies, cuda_support],
+  export_dynamic: true,
+)
+test(
+  'nccl-streams',
+  nccl_streams,
+  suite: 'nccl',
+  env: cuda_environment,
+  depends: [cuda_stand_in, raild],
+  timeout: 600,
+)
+bundle_checks += nccl_streams
 
 list_unsupported = executable(
   'list_unsupported',

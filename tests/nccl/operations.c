@@ -6,40 +6,6 @@
 
 #define LARGE 70001
 
-static const ncclCollConfig_t tuning = { sizeof(tuning), NCCL_API_MAGIC, NCCL_VERSION_CODE };
-
-#define EITHER_FORM(name, ...)                                                                   \
-	(trial->seed / 2 % 2                                                                     \
-		 ? name##Config(trial->send, trial->recv, trial->count, __VA_ARGS__, comm, NULL, \
-				&tuning)                                                         \
-		 : name(trial->send, trial->recv, trial->count, __VA_ARGS__, comm, NULL))
-
-static ncclResult_t call_with(const struct trial *trial, ncclComm_t comm, ncclRedOp_t op)
-{
-	ncclDataType_t type = (ncclDataType_t)trial->type;
-
-	switch (trial->kind) {
-	case ALLREDUCE:
-		return EITHER_FORM(ncclAllReduce, type, op);
-	case REDUCE:
-		return EITHER_FORM(ncclReduce, type, op, trial->root);
-	case REDUCE_SCATTER:
-		return EITHER_FORM(ncclReduceScatter, type, op);
-	case BROADCAST:
-		if (trial->in_place && trial->seed % 2)
-			return ncclBcast(trial->recv, trial->count, type, trial->root, comm, NULL);
-		return EITHER_FORM(ncclBroadcast, type, trial->root);
-	case ALLGATHER:
-		return EITHER_FORM(ncclAllGather, type);
-	case GATHER:
-		return EITHER_FORM(ncclGather, type, trial->root);
-	case SCATTER:
-		return EITHER_FORM(ncclScatter, type, trial->root);
-	default:
-		return EITHER_FORM(ncclAlltoAll, type);
-	}
-}
-
 /* An operator is destroyed, and its scalar spoilt, as early as NCCL allows. */
 static void call(struct trial *trial, const struct rank *self, ncclComm_t comm)
 {
@@ -53,7 +19,7 @@ static void call(struct trial *trial, const struct rank *self, ncclComm_t comm)
 						    ncclScalarHostImmediate, comm));
 		poison(&scalar, sizeof(scalar));
 	}
-	CHECK_NCCL(call_with(trial, comm, op));
+	CHECK_NCCL(trial_call(trial, comm, op, NULL));
 	if (trial->op == RAIL_PREMUL_SUM)
 		CHECK_NCCL(ncclRedOpDestroy(op, comm));
 }
@@ -113,20 +79,6 @@ static void every_type_and_operator_in_groups(struct rank *self)
 	CHECK_NCCL(ncclCommDestroy(comm));
 }
 
-/* Random bits, so that most sums wrap and half of the signed ones are negative. */
-static uint64_t average_of(rail_type type, int ranks, uint64_t index)
-{
-	unsigned spare = 64 - 8 * (unsigned)type_bytes(type);
-	uint64_t sum = 0;
-
-	for (int rank = 0; rank < ranks; rank++)
-		sum += hash_of((uint64_t)rank, index);
-	sum <<= spare;
-	if (type == RAIL_I8 || type == RAIL_I32 || type == RAIL_I64)
-		return (uint64_t)(((int64_t)sum >> spare) / ranks);
-	return (sum >> spare) / (uint64_t)ranks;
-}
-
 static void integer_averages_wrap_and_truncate(struct rank *self)
 {
 	enum {
@@ -156,8 +108,9 @@ static void integer_averages_wrap_and_truncate(struct rank *self)
 		if (grouped)
 			CHECK_NCCL(ncclGroupEnd());
 		for (size_t i = 0; i < COUNT; i++) {
-			uint64_t first = average_of(type, self->size, i);
-			uint64_t own = average_of(type, self->size, (size_t)self->rank * COUNT + i);
+			uint64_t first = wrapped_average(type, self->size, i);
+			uint64_t own =
+				wrapped_average(type, self->size, (size_t)self->rank * COUNT + i);
 
 			check_context("type %d, element %zu", type, i);
 			CHECK(memcmp(all + i * bytes, &first, bytes) == 0);

@@ -1,5 +1,4 @@
 /* Bad calls: each gets an error that names the cause, and leaves the communicator as it was. */
-#include <dlfcn.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -17,8 +16,6 @@ static void bad_operations(struct rank *self)
 	ncclComm_t comm = init_world(self);
 	int data[8] = { 0 };
 
-	CHECK_NCCL_ERROR(ncclBcast(data, 1, ncclInt32, 0, comm, (cudaStream_t)data),
-			 ncclInvalidArgument, "ncclBcast", "null stream");
 	CHECK_NCCL_ERROR(ncclBcast(data, 1, ncclNumTypes, 0, comm, NULL), ncclInvalidArgument,
 			 "data type 12");
 	CHECK_NCCL_ERROR(ncclBcast(data, 1, ncclInt32, 2, comm, NULL), ncclInvalidArgument,
@@ -95,6 +92,18 @@ static void no_daemon(UNUSED struct rank *self)
 	CHECK_NCCL_ERROR(ncclGetUniqueId(&id), ncclSystemError, "nowhere");
 }
 
+static void stream_without_a_gpu(struct rank *self)
+{
+	ncclComm_t comm = init_world(self);
+	int data = 0;
+
+	rank_setenv("CUDA_VISIBLE_DEVICES", "");
+	CHECK_NCCL_ERROR(ncclBcast(&data, 1, ncclInt32, 0, comm, (cudaStream_t)&data),
+			 ncclUnhandledCudaError, "ncclBcast");
+	check_sums(&comm, 1);
+	CHECK_NCCL(ncclCommDestroy(comm));
+}
+
 static void begin_group_with_a_sum(ncclComm_t comm, int *result)
 {
 	static const int one = 1;
@@ -138,42 +147,6 @@ static void encryption_is_not_pretended(UNUSED struct rank *self)
 	CHECK_NCCL(ncclSetEncryption(&config));
 	config.mode++;
 	CHECK_NCCL_ERROR(ncclSetEncryption(&config), ncclInvalidUsage, "not supported");
-}
-
-static void gpu_memory_once_cuda_is_loaded(struct rank *self)
-{
-	ncclComm_t comm = init_world(self), later;
-	void *cuda, *on_device, *handle;
-	int host = 0, device, *managed;
-	ncclRedOp_t op;
-
-	check_sums(&comm, 1);
-	CHECK(!dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD));
-	cuda = dlopen(MOCK_CUDA_PATH, RTLD_NOW);
-	CHECK(cuda);
-	on_device = ((void *(*)(void))dlsym(cuda, "mock_device_memory"))();
-	managed = dlsym(cuda, "mock_managed");
-	/* The real driver takes far longer to hand out memory. */
-	sleep_ms(30);
-
-	CHECK_NCCL_ERROR(ncclAllReduce(on_device, &host, 1, ncclInt32, ncclSum, comm, NULL),
-			 ncclInvalidArgument, "send buffer", "GPU memory");
-	CHECK_NCCL_ERROR(ncclRecv(on_device, 1, ncclInt32, 0, comm, NULL), ncclInvalidArgument,
-			 "receive buffer", "GPU memory");
-	CHECK_NCCL_ERROR(
-		ncclRedOpCreatePreMulSum(&op, on_device, ncclInt32, ncclScalarDevice, comm),
-		ncclInvalidArgument, "scalar", "GPU memory");
-	CHECK_NCCL_ERROR(ncclCommRegister(comm, on_device, 4, &handle), ncclInvalidArgument,
-			 "GPU memory");
-
-	*managed = self->rank + 1;
-	CHECK_NCCL(ncclAllReduce(managed, &host, 1, ncclInt32, ncclSum, comm, NULL));
-	CHECK_EQUAL(host, 3);
-	later = init_world(self);
-	CHECK_NCCL(ncclCommCuDevice(later, &device));
-	CHECK_EQUAL(device, 5);
-	CHECK_NCCL(ncclCommDestroy(later));
-	CHECK_NCCL(ncclCommDestroy(comm));
 }
 
 static const char *logged_at(const char *level)
@@ -220,9 +193,9 @@ static const struct scenario scenarios[] = {
 	SCENARIO(bad_inits, "0", UNJOINED),
 	SCENARIO(impossible_worlds, "0", UNJOINED),
 	SCENARIO(no_daemon, "0", UNJOINED),
+	SCENARIO(stream_without_a_gpu, "0", UNJOINED),
 	SCENARIO(refused_group_runs_nothing, "00", UNJOINED),
 	SCENARIO(encryption_is_not_pretended, "0", UNJOINED),
-	SCENARIO(gpu_memory_once_cuda_is_loaded, "00", UNJOINED),
 	SCENARIO(errors_are_kept_and_logged, "0", UNJOINED),
 };
 

@@ -92,3 +92,53 @@ void check_sums(const ncclComm_t *comms, int count)
 	check_sums_of(comms, count, 7);
 	check_sums_of(comms, count, 100003);
 }
+
+static const ncclCollConfig_t tuning = { sizeof(tuning), NCCL_API_MAGIC, NCCL_VERSION_CODE };
+
+#define EITHER_FORM(name, ...)                                                                     \
+	(trial->seed / 2 % 2                                                                       \
+		 ? name##Config(trial->send, trial->recv, trial->count, __VA_ARGS__, comm, stream, \
+				&tuning)                                                           \
+		 : name(trial->send, trial->recv, trial->count, __VA_ARGS__, comm, stream))
+
+ncclResult_t trial_call(const struct trial *trial, ncclComm_t comm, ncclRedOp_t op,
+			cudaStream_t stream)
+{
+	ncclDataType_t type = (ncclDataType_t)trial->type;
+
+	switch (trial->kind) {
+	case ALLREDUCE:
+		return EITHER_FORM(ncclAllReduce, type, op);
+	case REDUCE:
+		return EITHER_FORM(ncclReduce, type, op, trial->root);
+	case REDUCE_SCATTER:
+		return EITHER_FORM(ncclReduceScatter, type, op);
+	case BROADCAST:
+		if (trial->in_place && trial->seed % 2)
+			return ncclBcast(trial->recv, trial->count, type, trial->root, comm,
+					 stream);
+		return EITHER_FORM(ncclBroadcast, type, trial->root);
+	case ALLGATHER:
+		return EITHER_FORM(ncclAllGather, type);
+	case GATHER:
+		return EITHER_FORM(ncclGather, type, trial->root);
+	case SCATTER:
+		return EITHER_FORM(ncclScatter, type, trial->root);
+	default:
+		return EITHER_FORM(ncclAlltoAll, type);
+	}
+}
+
+/* Random bits, so that most sums wrap and half of the signed ones are negative. */
+uint64_t wrapped_average(rail_type type, int ranks, uint64_t index)
+{
+	unsigned spare = 64 - 8 * (unsigned)type_bytes(type);
+	uint64_t sum = 0;
+
+	for (int rank = 0; rank < ranks; rank++)
+		sum += hash_of((uint64_t)rank, index);
+	sum <<= spare;
+	if (type == RAIL_I8 || type == RAIL_I32 || type == RAIL_I64)
+		return (uint64_t)(((int64_t)sum >> spare) / ranks);
+	return (sum >> spare) / (uint64_t)ranks;
+}

@@ -26,3 +26,9 @@ ncclResult_t settled(ncclComm_t comm);
 void check_place(ncclComm_t comm, int rank, int size);
 /* Checked all-reduces, small and large, in one group over all the ranks that this thread is. */
 void check_sums(const ncclComm_t *comms, int count);
+
+/* Makes a prepared trial's call, in a form that its seed picks. */
+ncclResult_t trial_call(const struct trial *trial, ncclComm_t comm, ncclRedOp_t op,
+			cudaStream_t stream);
+/* NCCL's integer average of hash_of(rank, index) over the ranks. */
+uint64_t wrapped_average(rail_type type, int ranks, uint64_t index);

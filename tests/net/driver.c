@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <unistd.h>
 
 const struct net_plugin *net;
 
@@ -35,7 +36,9 @@ unsigned warning_count(void)
 
 void *plugin_load(void)
 {
-	void *library = dlopen(PLUGIN_PATH, RTLD_NOW | RTLD_LOCAL);
+	/* Away from the build tree, as in the GPU bundle, it is on the library path. */
+	const char *path = access(PLUGIN_PATH, R_OK) == 0 ? PLUGIN_PATH : "libnccl-net-rail.so";
+	void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
 
 	CHECK_THAT(library, "%s", dlerror());
 	net = dlsym(library, "ncclNetPlugin_v11");

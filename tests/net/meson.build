@@ -18,3 +18,20 @@ foreach name : ['closing', 'connecting', 'traffic', 'transfers']
   )
   test(name, program, suite: 'net', depends: [raild, nccl_net_plugin], timeout: 600)
 endforeach
+
+net_devices = executable(
+  'net_devices',
+  'devices.c',
+  link_with: [net_driver, system_harness],
+  dependencies: [system_dependencies, cuda_support],
+  export_dynamic: true,
+)
+test(
+  'devices',
+  net_devices,
+  suite: 'net',
+  env: cuda_environment,
+  depends: [cuda_stand_in, raild, nccl_net_plugin],
+  timeout: 600,
+)
+bundle_checks += net_devices

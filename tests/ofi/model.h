@@ -11,13 +11,15 @@
 #include "base/list.h"
 
 #define MODEL_MTU 8928
-#define MODEL_DEPTH 512 /* the longest queue */
+#define MODEL_BAD_ADDRESS 7 /* EFA's own code for it */
+#define MODEL_DEPTH 512	    /* the longest queue */
 
 struct region {
 	struct fid_mr mr;
 	struct list node;
 	struct fid *domain;
 	char *base;
+	char *mapping; /* of a dma-buf, whose `base` only names it; else NULL */
 	size_t bytes;
 	uint64_t access;
 };
@@ -26,6 +28,8 @@ struct queue {
 	struct fid_cq cq;
 	struct fi_cq_data_entry entries[MODEL_DEPTH];
 	size_t count, size;
+	uint32_t api_version;
+	bool has_error;
 };
 
 struct table {
@@ -38,6 +42,8 @@ struct endpoint {
 	struct list node;
 	struct fid *domain;
 	uint64_t address;
+	bool forgoes_cuda;
+	bool spares_receives; /* as newer devices do: a write uses up none, whatever the mode */
 	struct queue *queue;
 	struct table *table;
 	struct list flights, receives; /* of struct request */

@@ -3,12 +3,16 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
+#include "proxy/transport/ofi/dmabuf.h"
 #include "tests/ofi/model.h"
 
+#define MR_ATTR_BYTES_IN_1_17 80
+#define MR_ATTR_BYTES 112
 #define MR_MODES (FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY)
 #define MODES (FI_CONTEXT2 | FI_RX_CQ_DATA)
-#define CAPS (FI_MSG | FI_SEND | FI_RECV | FI_RMA | FI_WRITE | FI_REMOTE_WRITE)
+#define CAPS (FI_MSG | FI_SEND | FI_RECV | FI_RMA | FI_WRITE | FI_REMOTE_WRITE | FI_HMEM)
 
 struct whole_info {
 	struct fi_info info;
@@ -17,6 +21,12 @@ struct whole_info {
 	struct fi_ep_attr ep;
 	struct fi_domain_attr domain;
 	struct fi_fabric_attr fabric;
+};
+
+struct domain {
+	struct fid_domain domain;
+	bool takes_dmabufs;
+	uint32_t api_version;
 };
 
 pthread_mutex_t model_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -50,13 +60,20 @@ static void forget_endpoint(struct endpoint *endpoint)
 		free(request);
 }
 
+static void forget_region(struct region *region)
+{
+	list_remove(&region->node);
+	if (region->mapping)
+		munmap(region->mapping, region->bytes);
+}
+
 static int close_object(struct fid *fid)
 {
 	pthread_mutex_lock(&model_lock);
 	if (fid->fclass == FI_CLASS_EP)
 		forget_endpoint((struct endpoint *)fid);
 	if (fid->fclass == FI_CLASS_MR)
-		list_remove(&((struct region *)fid)->node);
+		forget_region((struct region *)fid);
 	list_for_each(region, &model_regions, struct region, node)
 		model_require(region->domain != fid, "a domain is closed before its regions");
 	list_for_each(endpoint, &model_endpoints, struct endpoint, node)
@@ -119,6 +136,29 @@ static int register_memory(struct fid *domain, const void *base, size_t bytes, u
 	return 0;
 }
 
+/* Any file that can be mapped passes for a dma-buf. */
+static int register_dmabuf(struct fid *domain, const struct fi_mr_attr *attr, uint64_t flags,
+			   struct fid_mr **mr)
+{
+	const struct ofi_dmabuf *dmabuf = (const void *)attr->mr_iov;
+	static const char zeros[MR_ATTR_BYTES - MR_ATTR_BYTES_IN_1_17];
+	char *mapping;
+
+	model_require(!memcmp((const char *)attr + MR_ATTR_BYTES_IN_1_17, zeros, sizeof(zeros)),
+		      "the newer fields of fi_mr_attr are not zero");
+	model_require(((struct domain *)domain)->takes_dmabufs && flags == OFI_MR_DMABUF &&
+			      attr->iface == FI_HMEM_CUDA && attr->iov_count == 1,
+		      "a dma-buf needs FI_HMEM, version 1.20, its flag and its interface");
+	mapping = mmap(NULL, dmabuf->bytes, PROT_READ | PROT_WRITE, MAP_SHARED, dmabuf->fd,
+		       (off_t)dmabuf->offset);
+	if (mapping == MAP_FAILED)
+		return -FI_EINVAL;
+	register_memory(domain, (char *)dmabuf->base + dmabuf->offset, dmabuf->bytes, attr->access,
+			0, 0, 0, mr, NULL);
+	CONTAINER_OF(*mr, struct region, mr)->mapping = mapping;
+	return 0;
+}
+
 static int insert_address(struct fid_av *av, const void *address, UNUSED size_t count,
 			  fi_addr_t *index, UNUSED uint64_t flags, UNUSED void *context)
 {
@@ -140,7 +180,7 @@ static int open_table(UNUSED struct fid_domain *domain, UNUSED struct fi_av_attr
 }
 
 /* There is no wait object, as in efa-direct's first releases. */
-static int open_queue(UNUSED struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **cq,
+static int open_queue(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **cq,
 		      UNUSED void *context)
 {
 	struct queue *queue;
@@ -150,6 +190,7 @@ static int open_queue(UNUSED struct fid_domain *domain, struct fi_cq_attr *attr,
 	queue = new_object(sizeof(*queue), FI_CLASS_CQ);
 	queue->cq.ops = &model_queue_ops;
 	queue->size = MIN(attr->size, MODEL_DEPTH);
+	queue->api_version = ((struct domain *)domain)->api_version;
 	*cq = &queue->cq;
 	return 0;
 }
@@ -161,17 +202,30 @@ static int tell_address(struct fid *fid, void *address, size_t *bytes)
 	return 0;
 }
 
+static int set_option(struct fid *fid, int level, int name, const void *value, size_t bytes)
+{
+	if (level != FI_OPT_ENDPOINT || name != OFI_OPT_CUDA_API_PERMITTED || bytes != sizeof(bool))
+		return -FI_ENOPROTOOPT;
+	if (getenv("MODEL_LACKS_PEER_ACCESS"))
+		return -FI_EOPNOTSUPP;
+	((struct endpoint *)fid)->forgoes_cuda = !*(const bool *)value;
+	return 0;
+}
+
 static int open_endpoint(struct fid_domain *domain, struct fi_info *info, struct fid_ep **ep,
 			 UNUSED void *context)
 {
+	static struct fi_ops_ep ops = { .setopt = set_option };
 	static struct fi_ops_cm cm = { .getname = tell_address };
 	struct endpoint *endpoint = new_object(sizeof(*endpoint), FI_CLASS_EP);
 
+	endpoint->ep.ops = &ops;
 	endpoint->ep.cm = &cm;
 	endpoint->ep.msg = &model_message_ops;
 	endpoint->ep.rma = &model_rma_ops;
 	endpoint->domain = &domain->fid;
 	endpoint->address = ++last_number;
+	endpoint->spares_receives = endpoint->address % 3 == 0;
 	endpoint->most_flights = info->tx_attr->size;
 	endpoint->most_receives = info->rx_attr->size;
 	list_init(&endpoint->flights);
@@ -180,15 +234,19 @@ static int open_endpoint(struct fid_domain *domain, struct fi_info *info, struct
 	return 0;
 }
 
-static int open_domain(UNUSED struct fid_fabric *fabric, UNUSED struct fi_info *info,
+static int open_domain(UNUSED struct fid_fabric *fabric, struct fi_info *info,
 		       struct fid_domain **domain, UNUSED void *context)
 {
 	static struct fi_ops_domain ops = { .av_open = open_table,
 					    .cq_open = open_queue,
 					    .endpoint = open_endpoint };
-	static struct fi_ops_mr mr = { .reg = register_memory };
+	static struct fi_ops_mr mr = { .reg = register_memory, .regattr = register_dmabuf };
+	struct domain *made = new_object(sizeof(*made), FI_CLASS_DOMAIN);
 
-	*domain = new_object(sizeof(**domain), FI_CLASS_DOMAIN);
+	made->takes_dmabufs =
+		info->caps & FI_HMEM && info->fabric_attr->api_version >= OFI_DMABUF_VERSION;
+	made->api_version = info->fabric_attr->api_version;
+	*domain = &made->domain;
 	(*domain)->ops = &ops;
 	(*domain)->mr = &mr;
 	return 0;
@@ -235,6 +293,7 @@ static bool can_meet(const struct fi_info *hints)
 	       hints->ep_attr->type == FI_EP_RDM && !(hints->caps & ~CAPS) &&
 	       (hints->mode & MODES) == MODES && !hints->tx_attr->msg_order &&
 	       (hints->domain_attr->mr_mode & MR_MODES) == MR_MODES &&
+	       (!(hints->caps & FI_HMEM) || hints->domain_attr->mr_mode & FI_MR_HMEM) &&
 	       hints->domain_attr->cq_data_size <= sizeof(uint32_t);
 }
 
@@ -243,9 +302,12 @@ int fi_getinfo(uint32_t version, UNUSED const char *node, UNUSED const char *ser
 {
 	struct fi_info *info;
 
+	model_require(getenv("FI_HMEM"), "every kind of accelerator would be probed");
 	if (version < FI_VERSION(1, 18) || !can_meet(hints))
 		return -FI_ENODATA;
 	info = *found = fi_dupinfo(NULL);
+	info->caps = hints->caps;
+	info->fabric_attr->api_version = version;
 	info->mode = MODES;
 	info->addr_format = FI_ADDR_EFA;
 	info->tx_attr->size = hints->tx_attr->size;

@@ -6,8 +6,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "proxy/transport/ofi/dmabuf.h"
 #include "tests/link/random.h"
 #include "tests/ofi/model.h"
+
+#define ERROR_BYTES_IN_1_17 80
 
 static uint64_t seed = 1;
 static struct list spent = { &spent, &spent }; /* requests that are freed after the round */
@@ -18,6 +21,12 @@ static bool holds(const struct region *region, uintptr_t address, size_t bytes, 
 
 	return region->access & access && offset <= region->bytes &&
 	       bytes <= region->bytes - offset;
+}
+
+static char *memory_at(const struct region *region, uintptr_t address)
+{
+	return (region->mapping ? region->mapping : region->base) +
+	       (address - (uintptr_t)region->base);
 }
 
 static void admit(struct endpoint *endpoint, struct list *list, const struct request *request,
@@ -31,11 +40,15 @@ static void admit(struct endpoint *endpoint, struct list *list, const struct req
 	model_require(region->domain == endpoint->domain &&
 			      holds(region, (uintptr_t)request->data, request->bytes, access),
 		      "a buffer is not registered for its use");
+	/* This rule is plain efa's. */
+	model_require(!region->mapping || endpoint->forgoes_cuda,
+		      "VMM memory is sent by an endpoint that may call CUDA");
 	list_for_each(other, list, struct request, node)
 		model_require(other->context != request->context,
 			      "a context is used twice at once");
 	memset(request->context, 0xc2, sizeof(struct fi_context2));
 	*copy = *request;
+	copy->data = memory_at(region, (uintptr_t)request->data);
 	list_append(list, &copy->node);
 }
 
@@ -92,14 +105,17 @@ static ssize_t post_receive(struct fid_ep *ep, void *data, size_t bytes, void *d
 	return 0;
 }
 
+static void announce(struct queue *queue, struct fi_cq_data_entry entry)
+{
+	model_require(queue->count < queue->size, "a completion queue is overrun");
+	queue->entries[queue->count++] = entry;
+}
+
 static void complete(struct endpoint *endpoint, struct request *request,
 		     struct fi_cq_data_entry entry)
 {
-	struct queue *queue = endpoint->queue;
-
-	model_require(queue->count < queue->size, "a completion queue is overrun");
 	entry.op_context = request->context;
-	queue->entries[queue->count++] = entry;
+	announce(endpoint->queue, entry);
 	list_remove(&request->node);
 	list_append(&spent, &request->node);
 }
@@ -109,26 +125,26 @@ static void place(const struct endpoint *target, struct request *write)
 	list_for_each(region, &model_regions, struct region, node) {
 		if (region->domain == target->domain && region->mr.key == write->key &&
 		    holds(region, write->address, write->bytes, FI_REMOTE_WRITE)) {
-			memcpy(region->base + (write->address - (uintptr_t)region->base),
-			       write->data, write->bytes);
+			memcpy(memory_at(region, write->address), write->data, write->bytes);
 			write->is_placed = true;
 		}
 	}
-	model_require(write->is_placed, "a write's key and address name no region");
 }
 
 static void fly(struct endpoint *from, struct endpoint *target, struct request *flight)
 {
 	struct fi_cq_data_entry arrival = { .flags = FI_MSG | FI_RECV, .len = flight->bytes };
 	struct fi_cq_data_entry departure = { .flags = FI_MSG | FI_SEND };
+	bool takes_receive = !flight->is_write || !target->spares_receives;
 	struct request *receive;
 
 	model_require(target->table->peer == from->address, "a target does not know its initiator");
 	if (flight->is_write && !flight->is_placed) {
 		place(target, flight);
+		from->queue->has_error |= !flight->is_placed;
 		return;
 	}
-	if (!target->receive_count)
+	if (takes_receive && !target->receive_count)
 		return;
 	receive = CONTAINER_OF(target->receives.next, struct request, node);
 	if (flight->is_write) {
@@ -139,8 +155,11 @@ static void fly(struct endpoint *from, struct endpoint *target, struct request *
 		model_require(flight->bytes <= receive->bytes, "a receive is too short");
 		memcpy(receive->data, flight->data, flight->bytes);
 	}
-	complete(target, receive, arrival);
-	target->receive_count--;
+	if (takes_receive)
+		complete(target, receive, arrival);
+	else
+		announce(target->queue, arrival);
+	target->receive_count -= takes_receive;
 	complete(from, flight, departure);
 	from->flight_count--;
 }
@@ -161,6 +180,7 @@ static ssize_t read_queue(struct fid_cq *cq, void *entries, size_t most)
 {
 	struct queue *queue = (struct queue *)cq;
 	size_t count;
+	int otherwise;
 
 	pthread_mutex_lock(&model_lock);
 	list_for_each(endpoint, &model_endpoints, struct endpoint, node)
@@ -172,10 +192,28 @@ static ssize_t read_queue(struct fid_cq *cq, void *entries, size_t most)
 	queue->count -= count;
 	memcpy(entries, queue->entries, count * sizeof(*queue->entries));
 	memmove(queue->entries, queue->entries + count, queue->count * sizeof(*queue->entries));
+	otherwise = queue->has_error ? -FI_EAVAIL : -FI_EAGAIN;
 	pthread_mutex_unlock(&model_lock);
-	return count ? (ssize_t)count : -FI_EAGAIN;
+	return count ? (ssize_t)count : otherwise;
+}
+
+/* The entry's length goes by the version that was asked for, and not by the caller's headers. */
+static ssize_t read_error(struct fid_cq *cq, struct fi_cq_err_entry *entry, UNUSED uint64_t flags)
+{
+	bool has_source = ((struct queue *)cq)->api_version >= OFI_DMABUF_VERSION;
+	static const char zeros[sizeof(fi_addr_t)];
+	char *source = (char *)entry + ERROR_BYTES_IN_1_17;
+
+	if (has_source) {
+		model_require(!memcmp(source, zeros, sizeof(zeros)),
+			      "an error's entry has no room for src_addr");
+		memset(source, 0xff, sizeof(zeros));
+	}
+	entry->err = FI_EINVAL;
+	entry->prov_errno = MODEL_BAD_ADDRESS;
+	return 1;
 }
 
 struct fi_ops_msg model_message_ops = { .recv = post_receive, .send = post_send };
 struct fi_ops_rma model_rma_ops = { .writedata = post_write };
-struct fi_ops_cq model_queue_ops = { .read = read_queue };
+struct fi_ops_cq model_queue_ops = { .read = read_queue, .readerr = read_error };

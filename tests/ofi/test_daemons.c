@@ -146,11 +146,15 @@ static void all_to_all(struct rank *self)
 static void one_qp_serves_three_peers(const struct scenario *scenario)
 {
 	struct job *other = start_bystander(scenario);
+	int64_t yields = 0;
 
 	job_wait(job_start(scenario));
 	stage_reach(other, OVER);
 	CHECK_EQUAL(status_number(0, "nics.0.qps.limit"), 1);
-	CHECK(status_number(0, "nics.0.yields") > 0);
+	/* A link's QPs are freed at both ends by whichever yields first. */
+	for (int node = 0; node < 4; node++)
+		yields += status_number(node, "nics.0.yields");
+	CHECK(yields > 0);
 }
 
 static void create_and_destroy(struct rank *self)

@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -373,6 +374,84 @@ static void test_memory_is_pinned_beside_traffic(UNUSED void **state)
 	assert_null(failed);
 }
 
+/* Its name is an address that the CPU cannot follow. */
+static void make_device_memory(struct device_span *span)
+{
+	*span = (struct device_span){
+		.base = mmap(NULL, TRANSPORT_CHUNK_BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS,
+			     -1, 0),
+		.bytes = TRANSPORT_CHUNK_BYTES,
+		.dmabuf = memfd_create("device", MFD_CLOEXEC),
+	};
+	assert_true(span->base != MAP_FAILED && span->dmabuf >= 0);
+	assert_int_equal(ftruncate(span->dmabuf, TRANSPORT_CHUNK_BYTES), 0);
+}
+
+static void on_landed_on_device(void *owner, UNUSED uint32_t tag)
+{
+	((struct end *)owner)->landed++;
+}
+
+static void write_between_devices(const struct device_span spans[2])
+{
+	static const struct transport_upcalls on_device = { .landed = on_landed_on_device,
+							    .writable = on_writable };
+	struct transport_pin pins[2];
+	char found[5] = "";
+
+	assert_works(ofi->pin_device(a->fabric, &spans[0], &pins[0], &fault));
+	assert_works(ofi->pin_device(b->fabric, &spans[1], &pins[1], &fault));
+	assert_int_equal(pwrite(spans[0].dmabuf, "data", 4, 100), 4);
+	meet();
+	b->conn->upcalls = &on_device;
+	pins[1].place.address += 200;
+	UNTIL(a->conn->ops->write(a->conn, (char *)spans[0].base + 100, 4, pins[0].local,
+				  &pins[1].place, 0) == 0);
+	a->conn->ops->flush(a->conn);
+	UNTIL(b->landed);
+	assert_int_equal(pread(spans[1].dmabuf, found, 4, 200), 4);
+	assert_string_equal(found, "data");
+	pins[1].place.address += TRANSPORT_CHUNK_BYTES;
+	UNTIL(a->conn->ops->write(a->conn, spans[0].base, 4, pins[0].local, &pins[1].place, 0) ==
+	      0);
+	a->conn->ops->flush(a->conn);
+	UNTIL(a->broken);
+	assert_says(a->made->why_broken.text, "Invalid argument (provider code 7)");
+	ofi->unpin(a->fabric, &pins[0]);
+	ofi->unpin(b->fabric, &pins[1]);
+}
+
+static void test_device_memory_is_moved_or_refused(void **state)
+{
+	struct device_span spans[2];
+	struct transport_pin pin;
+
+	spec.wants_devices = true;
+	set_up(state);
+	spec.wants_devices = false;
+	make_device_memory(&spans[0]);
+	make_device_memory(&spans[1]);
+	if (!strcmp(spec.provider, "efa-direct") && !getenv("MODEL_LACKS_PEER_ACCESS")) {
+		write_between_devices(spans);
+	} else {
+		assert_true(ofi->pin_device(a->fabric, &spans[0], &pin, &fault) < 0);
+		assert_says(fault.text, "takes no GPU memory");
+		meet();
+	}
+	for (size_t i = 0; i < ARRAY_SIZE(spans); i++) {
+		munmap(spans[i].base, spans[i].bytes);
+		close(spans[i].dmabuf);
+	}
+	tear_down(state);
+}
+
+static void test_a_nic_without_peer_access_takes_no_device_memory(void **state)
+{
+	setenv("MODEL_LACKS_PEER_ACCESS", "1", 1);
+	test_device_memory_is_moved_or_refused(state);
+	unsetenv("MODEL_LACKS_PEER_ACCESS");
+}
+
 static void check_refused(const struct ofi_offer *offer, const char *words)
 {
 	assert_int_equal(ofi->connect(a->made, (const struct fabric_offer *)offer, &fault),
@@ -475,6 +554,8 @@ int main(int argc, char **argv)
 		TEST(test_an_interrupt_blames_nobody),
 		TEST(test_memory_is_pinned_beside_traffic),
 		TEST(test_bad_offers_are_refused),
+		cmocka_unit_test(test_device_memory_is_moved_or_refused),
+		cmocka_unit_test(test_a_nic_without_peer_access_takes_no_device_memory),
 		cmocka_unit_test(test_what_is_missing_is_named),
 		cmocka_unit_test(test_nothing_is_left_behind),
 	};

@@ -17,6 +17,8 @@ builds_and_runs_example() {
 
 	read -r -a flags < <(pkg-config --cflags --libs railyard)
 	cc "$2/usr/share/doc/railyard/examples/allreduce.c" -o allreduce "${flags[@]}"
+	cc "$SOURCE_ROOT/tests/tools/headers.c" -o headers "${flags[@]}"
+	./headers
 	exits_with 0 "$1" run -n 2 --nodes 2 -- ./allreduce
 	same "$(sort out)" "$(printf 'rank %d of 2: the means run from 1 to 100000\n' 0 1)"
 }
@@ -26,7 +28,7 @@ test_a_program_builds_against_its_files() {
 
 	needs_package
 	dpkg-deb --raw-extract "$PACKAGE" root
-	for name in libc6 libinih1 libjansson4 libsodium23 liburing2; do
+	for name in libc6 libinih1 libjansson4 libprotobuf-c1 libsodium23 liburing2 zlib1g; do
 		has root/DEBIAN/control "^Depends:.* $name \(>= "
 	done
 	lacks root/DEBIAN/control '^Depends:.*(libibverbs|libfabric|libbpf|railyard)'

@@ -57,7 +57,6 @@ test_every_setting_has_its_entry() {
 	for section in $(named_by no.such); do
 		[[ $section != tenant ]] || continue
 		for key in $(named_by "$section.nonesuch"); do
-			[[ $section.$key != node.topology ]] || continue # known only to be refused
 			has railyard.conf.5 "^ {7}([a-z.]+, )?$section\.$key\b"
 			count=$((count + 1))
 		done
@@ -79,6 +78,10 @@ test_completion() {
 	same "$(completes railctl run --bind '')" 'auto none'
 	same "$(completes railctl run -n 2 -- train --r)" ''
 	same "$(completes railctl bench allg)" 'allgather allgatherv'
+	same "$(completes railctl bench moe --gate '')" 'counting flag both'
+	same "$(completes railctl bench mo)" moe
+	same "$(completes railctl plan --json re)" reduce
+	same "$(completes railctl topo --do)" --dot
 	same "$(completes railctl bench -d allg)" ''
 	same "$(completes railctl bench allreduce --warm)" --warmup_iters
 	same "$(completes "$RAILD" --k)" --key-file

@@ -2,6 +2,8 @@
 
 #include <inttypes.h>
 
+#include "plan/packed/packed.h"
+
 /* What a site's steps turn out to use, to be held against what its plan declares. */
 struct usage {
 	struct scenario *s;
@@ -20,9 +22,10 @@ static bool bad_step(struct usage *u, const char *why)
 			     u->step - u->plan->steps[u->phase].items, why);
 }
 
-static bool is_owned(enum phase phase)
+static bool is_owned(const struct usage *u)
 {
-	return phase == PHASE_LOAD || phase == PHASE_STORE;
+	return u->phase == PHASE_LOAD || u->phase == PHASE_STORE ||
+	       (u->phase == PHASE_GATHER && u->plan->owners[PHASE_GATHER]);
 }
 
 static bool inspect_ref(struct usage *u, struct ref ref, uint64_t bytes, bool written)
@@ -33,10 +36,16 @@ static bool inspect_ref(struct usage *u, struct ref ref, uint64_t bytes, bool wr
 
 	if (!bytes)
 		return true;
+	if (ref.place == PLACE_BOUNCE && ref.offset >= u->plan->bounce_count)
+		return bad_step(u, "names no bounce");
+	if (ref.place == PLACE_BOUNCE)
+		ref = plan_bounce_scratch(u->plan, ref);
+	else if (ref.place == PLACE_SCRATCH && !u->plan->computes_in_scratch)
+		return bad_step(u, "uses scratch that the plan does not own up to");
 	if (ref.offset % size || bytes % size)
 		return bad_step(u, "splits an element");
 	if (ref.place == PLACE_SCRATCH)
-		return ref.offset + MIN(bytes, u->plan->window) <= u->plan->scratch_bytes ||
+		return ref.offset + MIN(bytes, u->step->width) <= u->plan->scratch_bytes ||
 		       bad_step(u, "overruns its round's scratch");
 	if (rank == NO_RANK || ref.place == PLACE_NONE)
 		return bad_step(u, "names no memory of this site");
@@ -46,8 +55,12 @@ static bool inspect_ref(struct usage *u, struct ref ref, uint64_t bytes, bool wr
 		return bytes == size || bad_step(u, "overruns a factor");
 	if ((ref.place == PLACE_INPUT ? u->s->postings[rank].private_input
 				      : u->s->postings[rank].private_output) &&
-	    !(is_owned(u->phase) && u->step->owner == ref.member))
+	    !(is_owned(u) && u->step->owner == ref.member))
 		return bad_step(u, "touches private memory that is not its own");
+	if (u->s->postings[rank].on_device && (is_owned(u) || u->step->kind >= STEP_SEND))
+		return bad_step(u, "has a CPU touch device memory");
+	if (!u->s->postings[rank].on_device && u->plan->on_device && !is_owned(u))
+		return bad_step(u, "has a GPU touch a rank's host memory");
 	u->members |= BIT(ref.member);
 	extent[ref.member] = MAX(extent[ref.member], ref.offset + bytes);
 	return true;
@@ -55,7 +68,7 @@ static bool inspect_ref(struct usage *u, struct ref ref, uint64_t bytes, bool wr
 
 static bool has_its_shape(const struct step *step, uint32_t ranks)
 {
-	bool has_targets = step->targets >= 1 && step->targets <= SITE_MAX_RANKS;
+	bool has_targets = step->targets >= 1 && step->targets <= SITE_MAX_RANKS + 1;
 
 	switch (step->kind) {
 	case STEP_COPY:
@@ -79,12 +92,17 @@ static bool inspect_step(struct usage *u)
 	if (!has_its_shape(step, topology->ranks) ||
 	    step->operands + step->sources + step->targets > u->plan->operands.count)
 		return bad_step(u, "has too many or too few operands");
+	if ((step->kind == STEP_SEND || step->kind == STEP_RECV) && u->plan->is_packed &&
+	    step->every_round == plan_piece_is_bulk(u->plan,
+						    u->plan->operands.items[step->operands].data,
+						    step->bytes, 0))
+		return bad_step(u, "takes a factor for a slice, or a slice for a factor");
 	if (step->kind >= STEP_SEND && u->phase != PHASE_NETWORK)
 		return bad_step(u, "needs the daemon");
 	if ((step->kind == STEP_SEND || step->kind == STEP_RECV) &&
-	    (step->peer == u->site || step->peer >= topology->sites))
+	    (step->peer == u->site || step->peer >= scenario_ends(u->s)))
 		return bad_step(u, "has no other site as its peer");
-	if (is_owned(u->phase) && scenario_rank(u->s, u->site, step->owner) == NO_RANK)
+	if (is_owned(u) && scenario_rank(u->s, u->site, step->owner) == NO_RANK)
 		return bad_step(u, "is owned by no member");
 	for (uint32_t i = 0; i < step->sources + step->targets; i++) {
 		const struct operand *operand = &u->plan->operands.items[step->operands + i];
@@ -95,7 +113,7 @@ static bool inspect_step(struct usage *u)
 		    !inspect_ref(u, operand->factor, element_bytes(u->s->signature.type), false))
 			return false;
 	}
-	u->owners[u->phase] |= is_owned(u->phase) ? BIT(step->owner) : 0;
+	u->owners[u->phase] |= is_owned(u) ? BIT(step->owner) : 0;
 	u->longest = MAX(u->longest, step->bytes);
 	u->widest_fold = MAX(u->widest_fold, step->sources);
 	return true;
@@ -138,6 +156,8 @@ bool inspect_site(struct scenario *s, uint32_t site)
 							: plan_collective_scratch(s->topology);
 	bool alone = serves_itself(s);
 
+	if (site >= s->topology->sites)
+		u.longest = s->signature.count * element_bytes(s->signature.type);
 	for (u.phase = 0; u.phase < PHASES; u.phase++) {
 		for (uint32_t i = 0; i < plan->steps[u.phase].count; i++) {
 			u.step = &plan->steps[u.phase].items[i];
@@ -152,13 +172,15 @@ bool inspect_site(struct scenario *s, uint32_t site)
 	    plan->rounds != div_round_up(u.longest, plan->window))
 		return scenario_fail(s, "site %u misstates its signature, window or rounds", site);
 	if (!plan->depth || plan->depth > PLAN_MAX_DEPTH ||
-	    (s->topology->sites > 1 && plan->depth != PLAN_NETWORK_DEPTH))
+	    (s->topology->sites > 1 &&
+	     plan->depth != (plan->is_packed ? s->plans[0].depth : PLAN_NETWORK_DEPTH)))
 		return scenario_fail(s, "site %u has depth %u", site, plan->depth);
 	if (plan->scratch_bytes * plan->depth > scratch)
 		return scenario_fail(s, "site %u needs %" PRIu64 " bytes of scratch, of %" PRIu64,
 				     site, plan->scratch_bytes * plan->depth, scratch);
-	if (plan->loaders != u.owners[PHASE_LOAD] || plan->storers != u.owners[PHASE_STORE] ||
-	    plan->widest_fold != u.widest_fold)
+	if (memcmp(plan->owners, u.owners, sizeof(u.owners)) != 0 ||
+	    (plan->is_packed ? plan->widest_fold < u.widest_fold
+			     : plan->widest_fold != u.widest_fold))
 		return scenario_fail(s, "site %u misstates its owners or its widest fold", site);
 	return inspect_extents(&u);
 }
@@ -180,8 +202,8 @@ static bool pair_send(struct scenario *s, uint32_t site, const struct step *send
 	if (met[index])
 		return scenario_fail(s, "site %u sends tag %u to site %u twice", site, send->tag,
 				     send->peer);
-	if (receive->bytes != send->bytes || receive->every_round != send->every_round ||
-	    theirs->window != s->plans[site].window ||
+	if (receive->bytes != send->bytes || receive->width != send->width ||
+	    receive->every_round != send->every_round || theirs->window != s->plans[site].window ||
 	    (send->every_round && theirs->rounds != s->plans[site].rounds))
 		return scenario_fail(s, "sites %u and %u cut tag %u into different lengths", site,
 				     send->peer, send->tag);
@@ -192,16 +214,16 @@ static bool pair_send(struct scenario *s, uint32_t site, const struct step *send
 /* Numbers the network steps of all sites: entry `site` is its first, and the last their count. */
 static size_t *number_steps(const struct scenario *s)
 {
-	size_t *first = calloc(s->topology->sites + 1, sizeof(*first));
+	size_t *first = calloc(scenario_ends(s) + 1, sizeof(*first));
 
-	for (uint32_t site = 0; site < s->topology->sites; site++)
+	for (uint32_t site = 0; site < scenario_ends(s); site++)
 		first[site + 1] = first[site] + s->plans[site].steps[PHASE_NETWORK].count;
 	return first;
 }
 
 bool inspect_all(struct scenario *s)
 {
-	uint32_t sites = s->topology->sites;
+	uint32_t sites = scenario_ends(s);
 	size_t *first = number_steps(s);
 	bool *met = calloc(first[sites] + 1, sizeof(*met)), good = true;
 
@@ -252,7 +274,7 @@ static uint32_t extend_chains(const struct scenario *s, uint32_t site, const siz
 
 uint32_t inspect_hops(const struct scenario *s)
 {
-	uint32_t sites = s->topology->sites, longest = 0;
+	uint32_t sites = scenario_ends(s), longest = 0;
 	size_t *first = number_steps(s);
 	uint32_t *hops = calloc(first[sites] + 1, sizeof(*hops));
 

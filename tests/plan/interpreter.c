@@ -15,7 +15,7 @@ enum activity {
 /* Something that can happen next: a step of a round, or the next stage of a send. */
 struct action {
 	uint32_t site, round, step;
-	uint8_t phase, owner;
+	uint8_t phase, owner; /* in the network phase, the owner is a strand */
 };
 
 struct pool {
@@ -34,8 +34,8 @@ struct transfer {
 
 struct round {
 	uint32_t unfinished[PHASES]; /* programs, owners and transfers */
-	bool blocked;
-	uint32_t blocked_at;
+	uint32_t blocked;	     /* strands */
+	uint32_t blocked_at[FOREST_MAX_TREES];
 };
 
 struct site_state {
@@ -51,6 +51,10 @@ struct interpreter {
 	struct site_state *sites;
 	struct pool pools[ACTIVITIES];
 	uint64_t eager_halves, newest_eighths;
+	/* Where the forest may change, a round leaves the network phase once every member has it.
+	 */
+	uint32_t committed;
+	uint32_t switches, switch_round; /* still to come, and the earliest round for the next */
 };
 
 static uint64_t draw(struct interpreter *in, uint64_t bound)
@@ -97,9 +101,9 @@ static struct transfer *transfer_of(const struct interpreter *in, struct action 
 				   action.step];
 }
 
-static bool is_owned(enum phase phase)
+static bool is_owned(const struct interpreter *in, struct action action)
 {
-	return phase == PHASE_LOAD || phase == PHASE_STORE;
+	return in->s->plans[action.site].owners[action.phase];
 }
 
 /* From here on the round's receives take data, wherever they stand in the program. */
@@ -117,6 +121,18 @@ static void arm(struct interpreter *in, struct action action)
 	}
 }
 
+static void enter_network(struct interpreter *in, struct action action)
+{
+	const struct plan *plan = &in->s->plans[action.site];
+
+	arm(in, action);
+	for (; action.owner < plan->strand_count; action.owner++) {
+		round_of(in, action)->unfinished[PHASE_NETWORK]++;
+		action.step = plan->strand_start[action.owner];
+		enable(in, ACTIVITY_PROGRAM, action);
+	}
+}
+
 static void enter(struct interpreter *in, uint32_t site, enum phase phase, uint32_t round)
 {
 	const struct plan *plan = &in->s->plans[site];
@@ -125,19 +141,28 @@ static void enter(struct interpreter *in, uint32_t site, enum phase phase, uint3
 
 	if (phase == PHASE_LOAD)
 		memory_admit_round(in->memory, site, round);
-	if (is_owned(phase)) {
-		for_each_bit(owner, phase == PHASE_LOAD ? plan->loaders : plan->storers) {
+	if (is_owned(in, action)) {
+		for_each_bit(owner, plan->owners[phase]) {
 			++*unfinished;
 			action.owner = (uint8_t)owner;
 			if (in->sites[site].owner_rounds[phase][owner] == round)
 				enable(in, ACTIVITY_LOCAL, action);
 		}
+	} else if (phase == PHASE_NETWORK) {
+		enter_network(in, action);
 	} else if (plan->steps[phase].count) {
 		++*unfinished;
-		enable(in, phase == PHASE_NETWORK ? ACTIVITY_PROGRAM : ACTIVITY_LOCAL, action);
-		if (phase == PHASE_NETWORK)
-			arm(in, action);
+		enable(in, ACTIVITY_LOCAL, action);
 	}
+}
+
+static bool may_leave(const struct interpreter *in, uint32_t site, enum phase phase, uint32_t round)
+{
+	const struct site_state *state = &in->sites[site];
+
+	if (phase == PHASE_NETWORK && in->s->switches && site < in->s->topology->sites)
+		return round < in->committed;
+	return round < state->entered[phase] && !state->rounds[round].unfinished[phase];
 }
 
 /* Rounds enter and leave each phase in order, though they may run in any order within it. */
@@ -156,17 +181,31 @@ static void advance(struct interpreter *in, uint32_t site)
 
 			while (state->entered[phase] < admitted)
 				enter(in, site, phase, state->entered[phase]++);
-			while (state->through[phase] < state->entered[phase] &&
-			       !state->rounds[state->through[phase]].unfinished[phase])
+			while (may_leave(in, site, phase, state->through[phase]))
 				state->through[phase]++;
 		}
 	} while (retired != state->through[PHASE_STORE]);
 }
 
+static bool can_commit(const struct interpreter *in)
+{
+	for (uint32_t site = 0; site < in->s->topology->sites; site++)
+		if (in->committed >= in->sites[site].entered[PHASE_NETWORK] ||
+		    in->sites[site].rounds[in->committed].unfinished[PHASE_NETWORK])
+			return false;
+	return true;
+}
+
 static void finish(struct interpreter *in, struct action action)
 {
-	if (!--round_of(in, action)->unfinished[action.phase])
-		advance(in, action.site);
+	if (--round_of(in, action)->unfinished[action.phase])
+		return;
+	advance(in, action.site);
+	while (in->s->switches && can_commit(in)) {
+		in->committed++;
+		for (uint32_t site = 0; site < in->s->topology->sites; site++)
+			advance(in, site);
+	}
 }
 
 static void finish_transfer(struct interpreter *in, struct action action)
@@ -174,11 +213,12 @@ static void finish_transfer(struct interpreter *in, struct action action)
 	struct round *round = round_of(in, action);
 
 	transfer_of(in, action)->done = true;
-	if (round->blocked) {
-		round->blocked = false;
-		action.step = round->blocked_at;
+	for_each_bit(strand, round->blocked) {
+		action.owner = (uint8_t)strand;
+		action.step = round->blocked_at[strand];
 		enable(in, ACTIVITY_PROGRAM, action);
 	}
+	round->blocked = 0;
 	finish(in, action);
 }
 
@@ -223,7 +263,7 @@ static bool must_wait(const struct interpreter *in, struct action wait)
 	const struct step *steps = steps_of(in, wait)->items;
 	const struct transfer *transfers = transfer_of(in, wait) - wait.step;
 
-	for (uint32_t i = 0; i < wait.step; i++)
+	for (uint32_t i = in->s->plans[wait.site].strand_start[wait.owner]; i < wait.step; i++)
 		if (!transfers[i].done &&
 		    (steps[i].kind == STEP_RECV || steps[wait.step].kind == STEP_WAIT_ALL))
 			return true;
@@ -236,7 +276,7 @@ static void finish_steps(struct interpreter *in, struct action action)
 	struct action next = { action.site, action.round + 1, 0, action.phase, action.owner };
 
 	/* An owner takes its rounds one after another. */
-	if (is_owned(action.phase) &&
+	if (is_owned(in, action) &&
 	    ++state->owner_rounds[action.phase][action.owner] < state->entered[action.phase])
 		enable(in, ACTIVITY_LOCAL, next);
 	finish(in, action);
@@ -245,12 +285,15 @@ static void finish_steps(struct interpreter *in, struct action action)
 static bool run_step(struct interpreter *in, enum activity activity, struct action action)
 {
 	const struct step_list *steps = steps_of(in, action);
+	uint32_t end = action.phase == PHASE_NETWORK
+			       ? in->s->plans[action.site].strand_start[action.owner + 1]
+			       : steps->count;
 	bool good = true;
 
-	while (is_owned(action.phase) && action.step < steps->count &&
+	while (is_owned(in, action) && action.step < steps->count &&
 	       steps->items[action.step].owner != action.owner)
 		action.step++;
-	if (action.step == steps->count) {
+	if (action.step == end) {
 		finish_steps(in, action);
 		return true;
 	}
@@ -264,8 +307,8 @@ static bool run_step(struct interpreter *in, enum activity activity, struct acti
 	case STEP_WAIT_ALL:
 		if (!must_wait(in, action))
 			break;
-		round_of(in, action)->blocked = true;
-		round_of(in, action)->blocked_at = action.step;
+		round_of(in, action)->blocked |= 1U << action.owner;
+		round_of(in, action)->blocked_at[action.owner] = action.step;
 		return true;
 	default:
 		good = memory_compute(in->memory, turn_of(in, action));
@@ -296,6 +339,62 @@ static bool choose(struct interpreter *in, enum activity *activity, struct actio
 	return true;
 }
 
+static size_t transfer_count(const struct plan *plan)
+{
+	return (size_t)plan->rounds * plan->steps[PHASE_NETWORK].count;
+}
+
+static void make_transfers(struct interpreter *in)
+{
+	for (uint32_t site = 0; site < scenario_ends(in->s); site++)
+		in->sites[site].transfers =
+			calloc(transfer_count(&in->s->plans[site]) + 1, sizeof(struct transfer));
+}
+
+static void free_transfers(struct interpreter *in)
+{
+	for (uint32_t site = 0; site < scenario_ends(in->s); site++) {
+		struct transfer *transfers = in->sites[site].transfers;
+
+		for (size_t i = 0; transfers && i < transfer_count(&in->s->plans[site]); i++)
+			free(transfers[i].copy);
+		free(transfers);
+		in->sites[site].transfers = NULL;
+	}
+}
+
+/* A member keeps what its ranks have done. A relay keeps nothing. */
+static void rewind_site(struct interpreter *in, uint32_t site)
+{
+	struct site_state *state = &in->sites[site];
+
+	for (uint32_t round = in->committed; round < in->s->plans[site].rounds; round++)
+		state->rounds[round].unfinished[PHASE_NETWORK] = state->rounds[round].blocked = 0;
+	state->entered[PHASE_NETWORK] = in->committed;
+	for (enum phase phase = 0; site >= in->s->topology->sites && phase < PHASES; phase++)
+		state->entered[phase] = state->through[phase] = in->committed;
+}
+
+static bool switch_forest(struct interpreter *in)
+{
+	for (enum activity i = 0; i < ACTIVITIES; i++)
+		if (i != ACTIVITY_LOCAL)
+			in->pools[i].count = 0;
+	memory_cancel_sends(in->memory);
+	free_transfers(in);
+	if (!in->s->switch_forest(in->s))
+		return false;
+	make_transfers(in);
+	for (uint32_t site = 0; site < scenario_ends(in->s); site++) {
+		rewind_site(in, site);
+		advance(in, site);
+	}
+	in->switches--;
+	in->switch_round =
+		in->committed + (uint32_t)draw(in, in->s->plans[0].rounds - in->committed);
+	return true;
+}
+
 static bool run_until_idle(struct interpreter *in)
 {
 	enum activity activity;
@@ -309,6 +408,8 @@ static bool run_until_idle(struct interpreter *in)
 			finish_transfer(in, action);
 		else
 			good = run_step(in, activity, action);
+		if (good && in->switches && in->committed >= in->switch_round && !draw(in, 64))
+			good = switch_forest(in);
 	}
 	return good;
 }
@@ -321,7 +422,7 @@ static bool is_done(const struct interpreter *in, uint32_t site)
 /* One site may post only once the others can do no more. In a barrier one always does. */
 static bool run_sites(struct interpreter *in)
 {
-	uint32_t sites = in->s->topology->sites;
+	uint32_t sites = scenario_ends(in->s);
 	bool barrier = in->s->signature.kind == OP_BARRIER;
 	uint32_t late = (uint32_t)draw(in, barrier ? sites : 3 * sites);
 
@@ -346,14 +447,9 @@ static bool run_sites(struct interpreter *in)
 	return true;
 }
 
-static size_t transfer_count(const struct plan *plan)
-{
-	return (size_t)plan->rounds * plan->steps[PHASE_NETWORK].count;
-}
-
 bool interpret(struct scenario *s, uint64_t *digest)
 {
-	uint32_t sites = s->topology->sites;
+	uint32_t sites = scenario_ends(s);
 	struct interpreter in = { .s = s,
 				  .memory = memory_new(s),
 				  .sites = calloc(sites, sizeof(*in.sites)) };
@@ -363,18 +459,15 @@ bool interpret(struct scenario *s, uint64_t *digest)
 	in.newest_eighths = draw(&in, 2) * 7;
 	for (enum activity i = 0; i < ACTIVITIES; i++)
 		in.pools[i].odds = BIT(8 * draw(&in, 3));
-	for (uint32_t site = 0; site < sites; site++) {
+	in.switches = s->switches;
+	in.switch_round = s->switches ? (uint32_t)draw(&in, s->plans[0].rounds) : 0;
+	for (uint32_t site = 0; site < sites; site++)
 		in.sites[site].rounds = calloc(s->plans[site].rounds, sizeof(struct round));
-		in.sites[site].transfers =
-			calloc(transfer_count(&s->plans[site]) + 1, sizeof(struct transfer));
-	}
+	make_transfers(&in);
 	good = run_sites(&in) && memory_verify(in.memory, digest);
-	for (uint32_t site = 0; site < sites; site++) {
-		for (size_t i = 0; i < transfer_count(&s->plans[site]); i++)
-			free(in.sites[site].transfers[i].copy);
-		free(in.sites[site].transfers);
+	free_transfers(&in);
+	for (uint32_t site = 0; site < sites; site++)
 		free(in.sites[site].rounds);
-	}
 	for (enum activity i = 0; i < ACTIVITIES; i++)
 		free(in.pools[i].actions);
 	free(in.sites);

@@ -27,13 +27,15 @@ struct cell {
 struct buffers {
 	struct cell *cells, *input, *output;
 	struct cell factor;
+	uint64_t count;
 };
 
 struct memory {
 	struct scenario *s;
 	uint64_t element_bytes;
 	struct buffers ranks[MEMORY_MAX_RANKS];
-	struct cell *scratch[MEMORY_MAX_RANKS]; /* by site */
+	struct cell *scratch[MEMORY_MAX_RANKS]; /* by site, or by GPU */
+	uint64_t scratch_count[MEMORY_MAX_RANKS];
 	struct term *terms;
 	uint32_t term_count, term_capacity, first_fold;
 };
@@ -78,6 +80,7 @@ static void fill_buffers(struct memory *memory, uint32_t rank)
 	struct block own = scenario_block(s, rank, rank);
 
 	buffers->cells = calloc(inputs + outputs + 1, sizeof(struct cell));
+	buffers->count = inputs + outputs;
 	buffers->input = buffers->cells;
 	buffers->output = buffers->cells + inputs;
 	/* In every in-place form, the block that a rank gives itself is already where it belongs.
@@ -117,12 +120,12 @@ struct memory *memory_new(struct scenario *s)
 		fill_buffers(memory, rank);
 	}
 	memory->first_fold = memory->term_count;
-	for (uint32_t site = 0; site < s->topology->sites; site++) {
-		const struct plan *plan = &s->plans[site];
-		uint64_t bytes = plan->scratch_bytes * MIN(plan->depth, plan->rounds);
+	for (uint32_t end = 0; end < (s->spans_gpus ? s->wiring.ends : scenario_ends(s)); end++) {
+		const struct plan *plan = &s->plans[s->spans_gpus ? 0 : end];
 
-		memory->scratch[site] =
-			calloc(bytes / memory->element_bytes + 1, sizeof(struct cell));
+		memory->scratch_count[end] = plan->scratch_bytes * MIN(plan->depth, plan->rounds) /
+					     memory->element_bytes;
+		memory->scratch[end] = calloc(memory->scratch_count[end] + 1, sizeof(struct cell));
 	}
 	return memory;
 }
@@ -140,10 +143,15 @@ void memory_free(struct memory *memory)
 static struct cell *locate(struct memory *memory, struct turn turn, struct ref ref)
 {
 	const struct plan *plan = &memory->s->plans[turn.site];
+	const struct topology *topology = memory->s->topology;
 	struct buffers *buffers;
 
+	if (ref.place == PLACE_BOUNCE)
+		ref = memory->s->postings[topology_rank(topology, turn.site, 0)].is_direct
+			      ? plan_bounce_home(plan, ref, turn.round)
+			      : plan_bounce_scratch(plan, ref);
 	if (ref.place == PLACE_SCRATCH)
-		return memory->scratch[turn.site] +
+		return memory->scratch[memory->s->spans_gpus ? ref.member : turn.site] +
 		       (turn.round % plan->depth * plan->scratch_bytes + ref.offset) /
 			       memory->element_bytes;
 	buffers = &memory->ranks[scenario_rank(memory->s, turn.site, ref.member)];
@@ -155,12 +163,27 @@ static struct cell *locate(struct memory *memory, struct turn turn, struct ref r
 
 void memory_admit_round(struct memory *memory, uint32_t site, uint32_t round)
 {
-	struct cell *cells = locate(memory, (struct turn){ .site = site, .round = round },
-				    (struct ref){ .place = PLACE_SCRATCH });
-	uint64_t count = memory->s->plans[site].scratch_bytes / memory->element_bytes;
+	const struct scenario *s = memory->s;
+	uint64_t count = s->plans[site].scratch_bytes / memory->element_bytes;
 
-	for (uint64_t i = 0; i < count; i++)
-		cells[i] = (struct cell){ .writable = true };
+	for (uint32_t gpu = 0; gpu < (s->spans_gpus ? s->wiring.ends : 1); gpu++) {
+		struct cell *cells = locate(memory, (struct turn){ .site = site, .round = round },
+					    (struct ref){ 0, PLACE_SCRATCH, (uint16_t)gpu });
+
+		for (uint64_t i = 0; i < count; i++)
+			cells[i] = (struct cell){ .writable = true };
+	}
+}
+
+void memory_cancel_sends(struct memory *memory)
+{
+	for (uint32_t i = 0; i < MEMORY_MAX_RANKS; i++) {
+		memory->ranks[i].factor.lent = 0;
+		for (uint64_t at = 0; at < memory->ranks[i].count; at++)
+			memory->ranks[i].cells[at].lent = 0;
+		for (uint64_t at = 0; at < memory->scratch_count[i]; at++)
+			memory->scratch[i][at].lent = 0;
+	}
 }
 
 static const struct operand *operands_of(const struct memory *memory, struct turn turn)
@@ -255,7 +278,7 @@ static bool fold_term(struct memory *memory, struct turn turn, struct cell *cons
 bool memory_compute(struct memory *memory, struct turn turn)
 {
 	const struct step *step = turn.step;
-	struct cell *cells[MEMORY_MAX_RANKS + SITE_MAX_RANKS];
+	struct cell *cells[MEMORY_MAX_RANKS + SITE_MAX_RANKS + 1];
 	uint32_t terms[MEMORY_MAX_RANKS] = { 0 }, result = NO_VALUE;
 	uint64_t count = count_of(memory, turn);
 
@@ -329,6 +352,17 @@ bool memory_land(struct memory *memory, struct turn send, const struct cell *cop
 	return true;
 }
 
+/* Packed plans may fold a part of the ranks without sending it, if that rounds no more than the
+ * accumulator does. */
+static bool may_fold_early(const struct scenario *s)
+{
+	const struct signature *signature = &s->signature;
+
+	return (s->spans_gpus || s->plans[0].is_packed) &&
+	       (!element_is_float(signature->type) || element_bytes(signature->type) >= 4 ||
+		signature->op == REDUCE_MIN || signature->op == REDUCE_MAX);
+}
+
 /* NULL if this is a right result of the reduction. */
 static const char *judge_reduction(const struct memory *memory, const struct term *term)
 {
@@ -336,7 +370,8 @@ static const char *judge_reduction(const struct memory *memory, const struct ter
 
 	if (term->weight != memory->s->topology->ranks || !term->roundings)
 		return "is not a reduction of every rank";
-	if ((signature->exact || memory->s->topology->sites == 1) && !term->in_rank_order)
+	if (!term->in_rank_order &&
+	    (signature->exact || (memory->s->topology->sites == 1 && !may_fold_early(memory->s))))
 		return "is not one fold in rank order";
 	if (signature->op == REDUCE_AVG && !element_is_float(signature->type) &&
 	    term->roundings > 1)
@@ -384,7 +419,7 @@ bool memory_verify(struct memory *memory, uint64_t *digest)
 			if (!verify_block(memory, from, to, digest))
 				return false;
 	for (uint32_t id = memory->first_fold; id < memory->term_count; id++)
-		if (memory->terms[id].folded_again && !memory->terms[id].sent)
+		if (memory->terms[id].folded_again && !memory->terms[id].sent && !may_fold_early(s))
 			return scenario_fail(
 				s, "a partial result of %u ranks is rounded, but stays on its site",
 				memory->terms[id].weight);

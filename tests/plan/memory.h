@@ -29,5 +29,7 @@ bool memory_compute(struct memory *memory, struct turn turn);
 bool memory_offer(struct memory *memory, struct turn send, struct cell **copy);
 bool memory_land(struct memory *memory, struct turn send, const struct cell *copy,
 		 struct turn receive);
+/* Ends every loan. */
+void memory_cancel_sends(struct memory *memory);
 /* Checks every output. Equal digests mean equal bits, whatever the data. */
 bool memory_verify(struct memory *memory, uint64_t *digest);

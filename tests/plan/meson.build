@@ -4,10 +4,11 @@ plan_checks = static_library(
   'interpreter.c',
   'memory.c',
   'scenario.c',
+  'wirings.c',
   dependencies: [plan, cmocka],
 )
 
-foreach name : ['properties', 'bounds', 'faults']
+foreach name : ['properties', 'bounds', 'faults', 'packed', 'gpus']
   test(
     'plan_' + name,
     executable(

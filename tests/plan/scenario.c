@@ -2,6 +2,8 @@
 
 #include <inttypes.h>
 
+#include "plan/packed/packed.h"
+
 /* Roughly the most elements that one case moves, which keeps thousands of cases quick. */
 #define ELEMENT_BUDGET 30000
 
@@ -191,10 +193,37 @@ void scenario_draw(struct scenario *s)
 		signature->count = draw_count(s, most);
 }
 
+void scenario_draw_devices(struct scenario *s)
+{
+	uint32_t sites = s->topology->sites, certain = (uint32_t)draw(s, sites);
+	enum operation_kind kind = s->signature.kind;
+
+	for (uint32_t site = 0; site < sites; site++) {
+		bool is_direct = draw(s, 2);
+
+		if (site != certain && !draw(s, 3))
+			continue;
+		for (uint32_t member = 0; member < topology_site_size(s->topology, site);
+		     member++) {
+			struct posting *posting =
+				&s->postings[topology_rank(s->topology, site, member)];
+
+			posting->on_device = true;
+			posting->is_direct = is_direct;
+			posting->private_input = posting->private_output = posting->snapshot =
+				false;
+			/* The library stages an input that other data would overwrite. */
+			posting->in_place &= kind != OP_ALLTOALL && kind != OP_ALLTOALLV;
+		}
+	}
+}
+
 static enum message_end end_of(const struct scenario *s, uint32_t site, uint32_t rank, bool private)
 {
 	if (s->topology->site_of[rank] != site)
 		return END_REMOTE;
+	if (s->postings[rank].on_device)
+		return END_DEVICE;
 	return private ? END_PRIVATE : END_SHARED;
 }
 
@@ -203,6 +232,8 @@ int scenario_plan_site(struct scenario *s, uint32_t site)
 	const struct block_row *tables[SITE_MAX_RANKS];
 	struct plan_request request = { s->signature, .all_small = true, .tables = tables };
 
+	if (site >= s->topology->sites)
+		return plan_relay(&s->plans[site], s->topology, &s->tuning, &s->signature);
 	if (s->signature.kind == OP_SEND)
 		return plan_message(&s->plans[site], &s->tuning, s->signature.count,
 				    end_of(s, site, 0, s->postings[0].private_input),
@@ -214,6 +245,10 @@ int scenario_plan_site(struct scenario *s, uint32_t site)
 		request.private_inputs |= posting->private_input ? BIT(member) : 0;
 		request.private_outputs |= posting->private_output ? BIT(member) : 0;
 		request.all_small &= posting->snapshot;
+		request.on_device |= posting->on_device;
+		request.has_spare_output |= !member && s->signature.kind == OP_ALLREDUCE &&
+					    s->topology->sites > 1 && !posting->in_place &&
+					    !posting->private_input && !posting->private_output;
 		tables[member] = posting->table;
 	}
 	return plan_collective(&s->plans[site], s->topology, site, &s->tuning, &request,
@@ -222,7 +257,7 @@ int scenario_plan_site(struct scenario *s, uint32_t site)
 
 bool scenario_plan(struct scenario *s)
 {
-	for (uint32_t site = 0; site < s->topology->sites; site++) {
+	for (uint32_t site = 0; site < scenario_ends(s); site++) {
 		int r = scenario_plan_site(s, site);
 
 		if (r < 0)
@@ -246,11 +281,13 @@ static void describe(const struct scenario *s)
 	for (uint32_t rank = 0; rank < MIN(s->topology->ranks, SITE_MAX_RANKS); rank++) {
 		const struct posting *posting = &s->postings[rank];
 
-		print_error("  rank %u: site %u%s%s%s%s\n", rank, s->topology->site_of[rank],
+		print_error("  rank %u: site %u%s%s%s%s%s%s\n", rank, s->topology->site_of[rank],
 			    posting->private_input ? ", private input" : "",
 			    posting->private_output ? ", private output" : "",
 			    posting->snapshot ? ", snapshot" : "",
-			    posting->in_place ? ", in place" : "");
+			    posting->in_place ? ", in place" : "",
+			    posting->on_device ? ", on a device" : "",
+			    posting->is_direct ? ", direct" : "");
 	}
 }
 
@@ -258,7 +295,7 @@ void scenario_end(struct scenario *s)
 {
 	if (s->fault.code)
 		describe(s);
-	for (uint32_t site = 0; site < s->topology->sites; site++)
+	for (uint32_t site = 0; site < scenario_ends(s); site++)
 		plan_clear(&s->plans[site]);
 	free(s->plans);
 	free(s->rows);
@@ -274,6 +311,8 @@ uint32_t scenario_rank(const struct scenario *s, uint32_t site, uint32_t member)
 
 	if (s->signature.kind == OP_SEND)
 		return member < 2 && topology->site_of[member] == site ? member : NO_RANK;
+	if (site >= topology->sites)
+		return NO_RANK;
 	return member < topology_site_size(topology, site) ? topology_rank(topology, site, member)
 							   : NO_RANK;
 }

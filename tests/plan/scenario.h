@@ -18,6 +18,8 @@ struct posting {
 	bool private_input, private_output;
 	bool snapshot; /* the input rides in the ring */
 	bool in_place;
+	bool on_device;
+	bool is_direct; /* its site's bounces give way to their homes */
 	struct block_row *table;
 };
 
@@ -30,10 +32,23 @@ struct scenario {
 	struct topology *topology;
 	struct posting *postings; /* by rank */
 	struct block_row *rows;	  /* of all the tables */
-	struct plan *plans;	  /* by site */
+	struct plan *plans;	  /* by site, relays included */
 	struct count_conflict conflict;
 	struct fault fault; /* the first thing found wrong */
+
+	/* For packed plans. */
+	struct wiring wiring;
+	struct forest forest;
+	uint32_t relays;   /* sites after the topology's */
+	uint32_t switches; /* of forest, that a run is to make */
+	bool (*switch_forest)(struct scenario *s);
+	bool spans_gpus; /* the one site's plan is a gpu_plan's, with scratch at each end */
 };
+
+static inline uint32_t scenario_ends(const struct scenario *s)
+{
+	return s->topology->sites + s->relays;
+}
 
 /* Elements that go from one rank's input to another's output. */
 struct block {
@@ -52,6 +67,8 @@ void scenario_begin(struct scenario *s, uint64_t seed, enum operation_kind kind,
 /* Draws the type, reduction, root, a small tuning, the counts and the buffers. */
 void scenario_draw(struct scenario *s);
 void scenario_draw_buffers(struct scenario *s);
+/* Puts at least one site's buffers in device memory, after scenario_draw(). */
+void scenario_draw_devices(struct scenario *s);
 int scenario_plan_site(struct scenario *s, uint32_t site);
 bool scenario_plan(struct scenario *s);
 /* Frees everything, and fails the test with the seed and the case if there is a fault. */

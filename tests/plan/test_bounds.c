@@ -171,7 +171,7 @@ static void test_large_allreduce_sends_the_least(UNUSED void **state)
 {
 	const uint64_t bytes = 64 * MIB + 12;
 
-	for (uint64_t sites = 2; sites <= 33; sites++) {
+	for (uint64_t sites = 2; sites <= 32; sites++) {
 		/* Shards are whole cache lines. */
 		uint64_t most = 2 * (sites - 1) * bytes / sites + sites * CACHE_LINE, total = 0;
 		struct scenario s;
@@ -274,6 +274,19 @@ static void test_neighbours_disagree_about_a_remote_block(UNUSED void **state)
 	scenario_end(&s);
 }
 
+static void test_too_many_rounds(UNUSED void **state)
+{
+	struct scenario s;
+
+	scenario_begin(&s, 1, OP_REDUCE, COMM_MAX_RANKS, PLACEMENT_BLOCKS, 1);
+	s.signature.exact = true;
+	set_size(&s, MAX_BUFFER_BYTES);
+	assert_int_equal(scenario_plan_site(&s, 0), FAULT_LIMIT);
+	set_size(&s, MAX_BUFFER_BYTES / 4);
+	assert_int_equal(scenario_plan_site(&s, 0), 0);
+	scenario_end(&s);
+}
+
 static void test_table_out_of_range(UNUSED void **state)
 {
 	for (size_t field = 0; field < 4; field++) {
@@ -300,6 +313,7 @@ int main(void)
 		cmocka_unit_test(test_large_allreduce_sends_the_least),
 		cmocka_unit_test(test_count_conflicts),
 		cmocka_unit_test(test_neighbours_disagree_about_a_remote_block),
+		cmocka_unit_test(test_too_many_rounds),
 		cmocka_unit_test(test_table_out_of_range),
 	};
 

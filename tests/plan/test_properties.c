@@ -80,6 +80,30 @@ static void test_full_site(UNUSED void **state)
 	}
 }
 
+/* Past 32 sites: tiers and bundles, with rows that are even and uneven, on hosts and devices. */
+static void test_many_sites(UNUSED void **state)
+{
+	static const uint8_t kinds[] = { OP_ALLREDUCE, OP_ALLGATHER, OP_ALLREDUCE, OP_ALLTOALL,
+					 OP_REDUCE_SCATTER };
+
+	for (uint64_t seed = first_seed; seed < first_seed + div_round_up(case_count, 30); seed++) {
+		uint64_t random = ~seed;
+		enum operation_kind kind = kinds[seed % ARRAY_SIZE(kinds)];
+		uint32_t width = 1 + (uint32_t)random_below(&random, 3);
+		uint32_t sites = 33 + (uint32_t)random_below(&random, 128 / width - 32);
+		struct scenario s;
+
+		scenario_begin(&s, seed, kind, sites * width, seed % PLACEMENTS, width);
+		scenario_draw(&s);
+		s.signature.exact = false;
+		if (kind == OP_ALLREDUCE)
+			s.signature.count += random_below(&random, 600);
+		if (random_below(&random, 2))
+			scenario_draw_devices(&s);
+		check(&s, 1);
+	}
+}
+
 static void test_messages(UNUSED void **state)
 {
 	static const uint64_t sizes[] = { 0, 1, 63, 64, 65, 127, 128, 129, 511, 512, 513, 3001 };
@@ -98,6 +122,48 @@ static void test_messages(UNUSED void **state)
 	}
 }
 
+/* Sites differ in where their memory is, and in whether their NICs reach it. */
+static void test_device_memory(UNUSED void **state)
+{
+	for (uint64_t seed = first_seed; seed < first_seed + div_round_up(case_count, 2); seed++) {
+		uint64_t random = ~seed;
+		bool is_full = seed % 97 == 1;
+		uint32_t ranks =
+			is_full ? SITE_MAX_RANKS + 2 : 1 + (uint32_t)random_below(&random, 12);
+		struct scenario s;
+
+		scenario_begin(&s, seed, seed % COLLECTIVES, ranks,
+			       is_full ? PLACEMENT_BLOCKS : seed / COLLECTIVES % PLACEMENTS,
+			       is_full ? SITE_MAX_RANKS : 1 + (uint32_t)random_below(&random, 5));
+		scenario_draw(&s);
+		scenario_draw_devices(&s);
+		check(&s, is_full ? 1 : 2);
+	}
+}
+
+static void test_device_messages(UNUSED void **state)
+{
+	static const uint64_t sizes[] = { 1, 64, 65, 129, 513, 2049, 11000 };
+
+	for (uint64_t seed = 0; seed < 32 * ARRAY_SIZE(sizes); seed++) {
+		struct scenario s;
+
+		scenario_begin(&s, seed, OP_SEND, 2, PLACEMENT_BLOCKS, 2 - seed % 2);
+		for (uint32_t end = 0; end < 2; end++) {
+			struct posting *posting = &s.postings[end];
+
+			posting->on_device = seed & (2 << end);
+			posting->is_direct = posting->on_device && seed & 8;
+			posting->private_input = posting->private_output =
+				!posting->on_device && seed & 16;
+		}
+		s.signature.count = sizes[seed / 32];
+		s.tuning.local_window = 64;
+		s.tuning.network_window = 128;
+		check(&s, 2);
+	}
+}
+
 /* The plan cache rebuilds a plan in the storage of any other. */
 static void test_rebuilding(UNUSED void **state)
 {
@@ -107,9 +173,13 @@ static void test_rebuilding(UNUSED void **state)
 
 		scenario_begin(&before, ~seed, seed / COLLECTIVES, 9, PLACEMENT_BLOCKS, 2);
 		scenario_draw(&before);
+		if (seed % 3 == 0)
+			scenario_draw_devices(&before);
 		scenario_plan(&before);
 		scenario_begin(&s, seed, seed % COLLECTIVES, 9, PLACEMENT_BLOCKS, 2);
 		scenario_draw(&s);
+		if (seed % 2)
+			scenario_draw_devices(&s);
 		unused = s.plans;
 		s.plans = before.plans;
 		before.plans = unused;
@@ -123,7 +193,8 @@ int main(int argc, char **argv)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(test_every_collective), cmocka_unit_test(test_reductions),
 		cmocka_unit_test(test_full_site),	 cmocka_unit_test(test_messages),
-		cmocka_unit_test(test_rebuilding),
+		cmocka_unit_test(test_device_memory),	 cmocka_unit_test(test_device_messages),
+		cmocka_unit_test(test_rebuilding),	 cmocka_unit_test(test_many_sites),
 	};
 
 	if (argc > 1) {

@@ -29,4 +29,4 @@ if [[ $SANITIZE == *address* ]]; then
 fi
 LD_PRELOAD=${runtime-} ASAN_OPTIONS=${ASAN_OPTIONS:+$ASAN_OPTIONS:}detect_leaks=0 \
 	LD_LIBRARY_PATH=$BUILD_ROOT/libclient PYTHONMALLOC=malloc PYTHONPATH=$site \
-	"$TORCHLESS_PYTHON" -m pytest --capture sys tests/python/test_core.py "$@"
+	"$TORCHLESS_PYTHON" -m pytest --capture sys tests/python/test_{core,core_streams,buffers}.py "$@"

@@ -17,7 +17,8 @@ BENCH = Path(__file__).parents[2] / "bench"
 @pytest.mark.skipif("BUILD_ROOT" not in os.environ, reason="run ./dev test --suite python")
 def test_the_comparison_with_gloo_runs():
     command = [sys.executable, BENCH / "compare.py", "--json", "--build", os.environ["BUILD_ROOT"]]
-    command += ["--rows", "empty", "--sizes", "8,2M", "--rounds", "1", "--seconds", "0.005"]
+    command += ["--rows", "empty", "--sizes", "8,2M", "--rounds", "1", "--seconds", "0.001"]
+    command += ["--peers", "gloo-unbound"]
     report = json.loads(subprocess.check_output(command, timeout=200))
     assert list(report["peers"]) == ["Gloo"]
     cells = report["rows"]["torch-2r-empty"]

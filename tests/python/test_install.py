@@ -125,9 +125,10 @@ def from_wheel(scratch, borrowed, wheel):
 
 @pytest.fixture(scope="module")
 def from_git(scratch, borrowed, repository):
+    """Built as on a machine with no CUDA toolkit."""
     venv = Venv.create(scratch / "from-git", borrowed)
     url = f"git+{repository.as_uri()}"
-    run(venv.python, *PIP_INSTALL, url, env=BUILD_ENVIRONMENT)
+    run(venv.python, *PIP_INSTALL, "-Csetup-args=-Dcuda=disabled", url, env=BUILD_ENVIRONMENT)
     return venv
 
 
@@ -233,6 +234,8 @@ def test_a_c_program_builds_against_the_package(from_wheel, home):
     )
     flags = [f"-I{include}", f"{lib}/librail.so.0", f"-Wl,-rpath,{lib}"]
     run("cc", CHECKOUT / "examples/allreduce.c", *flags, "-o", home / "allreduce")
+    run("cc", CHECKOUT / "tests/tools/headers.c", *flags, "-o", home / "headers")
+    run(home / "headers")
     launch = ["railctl", "run", "-n", "2", "--", home / "allreduce"]
     assert "rank 1 of 2" in from_wheel.run(*launch, variables={"TMPDIR": home})
 
@@ -241,7 +244,7 @@ def test_the_wheel_is_for_the_stable_abi_and_carries_types_and_notices(from_whee
     assert "-abi3-" in wheel.name
     assert (from_wheel.package / "py.typed").exists()
     assert (from_wheel.package / "_core.pyi").exists()
-    for library in ("inih", "jansson", "libsodium", "liburing"):
+    for library in ("inih", "jansson", "libprotobuf-c", "libsodium", "liburing", "zlib"):
         assert "Copyright" in (from_wheel.package / "licenses" / library / "copyright").read_text()
 
 

@@ -112,18 +112,33 @@ def test_exit_with_futures_and_receives_pending():
     assert_runs_cleanly(ending=ending)
 
 
-def test_exit_while_a_daemon_thread_waits():
-    ending = """
-        import contextlib, threading, time
+def test_exit_while_daemon_threads_wait():
+    """None wakes, though a later exit handler ends their operations and finalising is slow."""
+    imports = """
+        import atexit, sys, threading, time
 
-        def listen():
-            with contextlib.suppress(dist.DistBackendError):
-                dist.recv(torch.ones(4), 1)
+        @atexit.register
+        def end_late():
+            dist.destroy_process_group()
+            time.sleep(0.25)
 
-        threading.Thread(target=listen, daemon=True).start()
-        time.sleep(0.2)
+        class SlowToGo:
+            def __del__(self, sleep=time.sleep):
+                sleep(0.25)
     """
-    assert_runs_cleanly(ending=ending)
+    ending = """
+        def listen(wait):
+            try:
+                wait()
+            finally:
+                print("woke", file=sys.stderr)
+
+        receives = [dist.irecv(torch.ones(4), 1, tag=tag) for tag in (1, 2)]
+        for wait in receives[0].wait, receives[1].get_future().wait:
+            threading.Thread(target=listen, args=[wait], daemon=True).start()
+        sys.modules["slow_to_go"] = SlowToGo()
+    """
+    assert_runs_cleanly(imports, ending)
 
 
 def interrupt_script(rank, size, name):

@@ -167,28 +167,25 @@ def in_every_form(rank, size, case):
                 case(rank, size, run, layouts[(rank + shift) % len(layouts)], rows)
 
 
-@pytest.mark.parametrize(
-    "case",
-    [
-        all_reduce,
-        reduce,
-        broadcast,
-        all_gather,
-        all_gather_single,
-        reduce_scatter,
-        reduce_scatter_single,
-        gather,
-        pytest.param(
-            gather_single,
-            marks=pytest.mark.skipif(not hasattr(dist, "gather_single"), reason="torch lacks it"),
-        ),
-        scatter,
-        all_to_all,
-        all_to_all_single,
-        coalesced_forms,
-        send_and_receive,
-    ],
-)
+CASES = [
+    all_reduce,
+    reduce,
+    broadcast,
+    all_gather,
+    all_gather_single,
+    reduce_scatter,
+    reduce_scatter_single,
+    gather,
+    scatter,
+    all_to_all,
+    all_to_all_single,
+    coalesced_forms,
+    send_and_receive,
+]
+_has_gather_single = pytest.mark.skipif(not hasattr(dist, "gather_single"), reason="torch lacks it")
+
+
+@pytest.mark.parametrize("case", [*CASES, pytest.param(gather_single, marks=_has_gather_single)])
 def test_operation(world, case):
     world.run(in_every_form, case)
 

@@ -1,10 +1,7 @@
 /* Two daemons lose one of their two rails in mid-transfer, and get it back. */
-#include <unistd.h>
-
-#include "tests/system/harness/namespace.h"
+#include "tests/rails/cables.h"
 #include "tests/system/harness/trial.h"
 
-#define RAILS 2
 #define BULK_BYTES (2 * (int64_t)MIB)
 #define OUTAGE_MS 800 /* long enough, as a rule, for the connection to be given up */
 #define LIMIT_MS 20000
@@ -13,44 +10,6 @@ enum stage {
 	STAGE_ROUND, /* reached as checked collectives end */
 	STAGE_STOP,
 };
-
-static int hosts[2];
-
-/* Rail N is a cable "wireN", with 10.7.N.1 and 10.7.N.2 at its ends. */
-static void lay_cables(void)
-{
-	hosts[1] = network_new();
-	hosts[0] = network_new();
-	for (int rail = 0; rail < RAILS; rail++)
-		network_configure(text_of(
-			"link add name wire%d type veth peer name wire%d netns /proc/%d/fd/%d",
-			rail, rail, getpid(), hosts[1]));
-	for (int host = 0; host < 2; host++) {
-		network_enter(hosts[host]);
-		for (int rail = 0; rail < RAILS; rail++) {
-			network_configure(text_of("address add 10.7.%d.%d/24 dev wire%d", rail,
-						  host + 1, rail));
-			network_configure(text_of("link set wire%d up", rail));
-		}
-	}
-}
-
-static void take_down(int rail, bool dead)
-{
-	network_enter(hosts[0]);
-	network_configure(text_of("link set wire%d %s", rail, dead ? "down" : "up"));
-}
-
-/* Frames for a station that does not exist vanish, and the sender is told nothing. */
-static void black_hole(int rail, bool dead)
-{
-	for (int host = 0; host < 2; host++) {
-		network_enter(hosts[host]);
-		network_configure(
-			text_of("neighbour %s 10.7.%d.%d lladdr 02:00:00:00:00:01 dev wire%d",
-				dead ? "replace" : "delete", rail, 2 - host, rail));
-	}
-}
 
 static void sum_until_stopped(struct rank *self)
 {
@@ -93,11 +52,8 @@ static void lose_and_restore(const struct scenario *scenario, void (*harm)(int r
 	int rail = scenario->argument;
 	struct job *job;
 
-	lay_cables();
-	for (int host = 0; host < 2; host++) {
-		network_enter(hosts[host]);
-		node_start(host, &scenario->node);
-	}
+	cables_lay();
+	cables_start_nodes(&scenario->node);
 	job = job_start(scenario);
 	await_progress(job);
 	CHECK_EQUAL(status_number(0, "links.#"), RAILS);
@@ -117,17 +73,17 @@ static void lose_and_restore(const struct scenario *scenario, void (*harm)(int r
 
 static void link_goes_down(const struct scenario *scenario)
 {
-	lose_and_restore(scenario, take_down);
+	lose_and_restore(scenario, cable_take_down);
 }
 
 static void rail_swallows_everything(const struct scenario *scenario)
 {
-	lose_and_restore(scenario, black_hole);
+	lose_and_restore(scenario, cable_black_hole);
 }
 
 #define ON_RAIL(function, rail)                                                      \
 	DRIVEN(function, "01", .main = sum_until_stopped, WITH(rail), .limit_s = 90, \
-	       .node.listen = { "wire0", "wire1" }, .node.setting = "link.transport=tcp")
+	       .node = CABLED_NODE)
 
 /* Rail 0 has the control connections too. */
 static const struct scenario scenarios[] = {

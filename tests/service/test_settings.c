@@ -7,6 +7,7 @@
 
 #include "daemon/config_change.h"
 #include "daemon/config_table.h"
+#include "daemon/config_topology.h"
 #include "daemon/handover/parts.h"
 #include "tests/config/support.h"
 
@@ -63,6 +64,7 @@ static void load(struct config *config, const char *const *argv)
 
 	while (argv[argc])
 		argc++;
+	config_release_topology(config);
 	if (config_load(config, argc, (char **)argv, &fault) < 0)
 		fail_msg("%s", fault.text);
 }
@@ -102,6 +104,7 @@ static void loads_with_every_line_in_force(UNUSED void **state)
 	fclose(from);
 	fclose(to);
 	write_text("key", "0123456789abcdef0123456789abcdef");
+	write_text("topology.conf", "");
 	load(&one, LIST("raild", "--config", "all.conf"));
 	assert_true(one.has_key && tenant_section_find(&one.tenants, "research"));
 }
@@ -127,21 +130,36 @@ static bool differs(const struct setting *setting)
 		      setting->bytes) != 0;
 }
 
+static void give_a_link(struct config *config)
+{
+	struct cabling_link link = { .ends = { 0, 1 }, .bits_per_s = 1 };
+	struct cabling *cabling = calloc(1, sizeof(*cabling));
+
+	link.addresses[0] = link.addresses[1] = config->listen[0];
+	assert_non_null(cabling);
+	assert_int_equal(cabling_add_end(cabling, config->node_name, WHOLE_NODE), 0);
+	assert_int_equal(cabling_add_end(cabling, "neighbour", WHOLE_NODE), 1);
+	assert_int_equal(cabling_add_link(cabling, &link), 0);
+	config_set_topology(config, cabling);
+}
+
 static void load_unusual(struct config *config)
 {
 	write_text("key", "0123456789abcdef0123456789abcdef");
 	write_text("unusual.conf",
 		   "[node]\nname=a-name-that-is-longer-than-this-host's\nkey_file=key\n"
 		   "listen=127.0.0.1:1,127.0.0.1:2\nport_fallback=yes\nidle_exit=1s\n"
-		   "sysfs=/elsewhere\nbypass=no\n"
+		   "sysfs=/elsewhere\nbypass=no\ngpus=none\n"
 		   "[link]\ntransport=ofi\nrate=1gbit\ntimeout=1s\nrelay=no\nprovider=efa\n"
-		   "nics=a,b:2\n"
+		   "nics=a,b:2\ngpu_direct=no\n"
 		   "[budget]\nqps=1\nclients=1\ncommunicators=1\nmemory=1M\nsignals=1\n"
-		   "counters=1\npinned=1M\n"
+		   "counters=1\npinned=1M\ngpu_memory=1M\nrelay_memory=1M\n"
 		   "[engine]\nslots=1\nthreads=2\nio_uring=no\nrail_threads=1,0\npin=yes\n"
+		   "realtime=yes\n"
 		   "[cost]\nmodel=efa\nefa=link_qp_counters=9,context_qps=9,peer_qps=9\n"
 		   "verbs=signal_qps=9,qp_counters=9\n");
 	load(config, LIST("raild", "--config", "unusual.conf"));
+	give_a_link(config);
 }
 
 static void a_handover_keeps_just_those_marked_idle(UNUSED void **state)

@@ -23,6 +23,12 @@ test_the_exposure_is_at_most_three() {
 	exits_with 0 systemd-analyze security --offline=true --threshold=30 "$SHIPPED/railyard.service"
 }
 
+# "+" lifts the rest of the sandbox, but not DevicePolicy.
+test_only_the_preparation_may_make_device_files() {
+	has "$SHIPPED/railyard.service" '^DeviceAllow=char-nvidia\* rwm$'
+	lacks "$SHIPPED/railyard.service" '^[A-Za-z]*=.*CAP_MKNOD'
+}
+
 test_an_install_keeps_an_edited_config() {
 	DESTDIR=$PWD "$SHIPPED/install-config.sh" "$SHIPPED/railyard.conf" /etc/railyard
 	cmp "$SHIPPED/railyard.conf" etc/railyard/railyard.conf

@@ -47,13 +47,25 @@ void sim_check(const struct sim *sim, bool holds, const char *format, ...)
 	fail_msg("RAIL_TEST_SEED=%" PRIu64 ": %s", sim->seed, text);
 }
 
+uint64_t sim_choose_seeds(uint64_t count, uint64_t *first)
+{
+	const char *seed = getenv("RAIL_TEST_SEED"), *many = getenv("RAIL_TEST_SEEDS");
+
+	*first = seed ? strtoull(seed, NULL, 10) : 1;
+	if (many)
+		return strtoull(many, NULL, 10);
+	return seed ? 1 : count;
+}
+
 void sim_for_seeds(uint64_t count, void (*test)(uint64_t seed))
 {
-	const char *first = getenv("RAIL_TEST_SEED"), *many = getenv("RAIL_TEST_SEEDS");
-	uint64_t seed = first ? strtoull(first, NULL, 10) : 1;
+	uint64_t seed;
 
-	if (first || many)
-		count = many ? strtoull(many, NULL, 10) : 1;
+#ifdef __SANITIZE_ADDRESS__
+	/* The plain build runs them all. */
+	count = MAX(count / 3, MIN(count, 8));
+#endif
+	count = sim_choose_seeds(count, &seed);
 	while (count--)
 		test(seed++);
 }
@@ -66,23 +78,42 @@ int sim_apply(struct sim *sim, uint32_t node, const struct engine_command *comma
 	return engine_apply(sim->nodes[node].engine, command, sim->now_ns);
 }
 
+struct sim_comm *sim_comm_of(struct sim *sim, uint64_t key)
+{
+	for (struct sim_comm *comm = sim->comms; comm < sim->comms + sim->comm_count; comm++)
+		if (comm->id == (key & ~SITE_INDEX_MASK))
+			return comm;
+	return NULL;
+}
+
+void sim_note_event(struct sim *sim, const struct engine_event *event)
+{
+	struct sim_comm *comm = sim_comm_of(sim, event->site);
+
+	if (comm && comm->wiring)
+		sim_wiring_take_event(comm, event);
+	if (comm && event->kind == ENGINE_EVENT_SITE_RELEASED) {
+		sim->live_sites -= !comm->is_joined;
+		comm->segments[event->site & SITE_INDEX_MASK].released = true;
+	} else if (event->kind == ENGINE_EVENT_REGION_RELEASED) {
+		sim->live_regions--;
+		((struct sim_buffer *)event->token)->is_region = false;
+	}
+}
+
 static void emit(void *context, const struct engine_event *event)
 {
 	struct sim_node *node = context;
 	struct sim *sim = node->sim;
 	struct delayed_event *delayed;
 
-	if (event->kind == ENGINE_EVENT_SITE_RELEASED) {
-		sim->live_sites--;
-		sim->comms[(event->site >> 16) - 1]
-			.segments[event->site & SITE_INDEX_MASK]
-			.released = true;
-	} else if (event->kind == ENGINE_EVENT_REGION_RELEASED) {
-		sim->live_regions--;
-		((struct sim_buffer *)event->token)->is_region = false;
+	if (sim->control) {
+		sim->control->take_event(node, event);
+		return;
 	}
+	sim_note_event(sim, event);
 	if (event->kind != ENGINE_EVENT_NOTICE && event->kind != ENGINE_EVENT_LINK_WANTED &&
-	    event->kind != ENGINE_EVENT_PIN_WANTED)
+	    event->kind != ENGINE_EVENT_PIN_WANTED && event->kind != ENGINE_EVENT_SCRATCH_WANTED)
 		return;
 	delayed = malloc(sizeof(*delayed));
 	assert_non_null(delayed);
@@ -94,13 +125,13 @@ static void emit(void *context, const struct engine_event *event)
 	sim->last_event = delayed;
 }
 
-static void connect_nodes(struct sim *sim, uint32_t a, uint32_t b,
-			  const struct engine_event *wanted)
+void sim_connect_nodes(struct sim *sim, uint32_t a, uint32_t b, uint32_t rails,
+		       const struct engine_event *wanted)
 {
 	uint32_t *epoch = &sim->nodes[MIN(a, b)].epochs[MAX(a, b)][wanted->rail];
 	struct engine_command attach = { .kind = ENGINE_ATTACH_LINK,
 					 .node = sim_node_id(b),
-					 .rails = sim->rails,
+					 .rails = rails,
 					 .rail = wanted->rail };
 	struct transport_conn *other = NULL;
 
@@ -116,6 +147,12 @@ static void connect_nodes(struct sim *sim, uint32_t a, uint32_t b,
 	memory_net_expect_keys(attach.conn, sim->nodes[a].generation);
 	if (other)
 		memory_net_expect_keys(other, sim->nodes[b].generation);
+	sim->nodes[a].conns[b] = attach.conn;
+	sim->nodes[b].conns[a] = other ? other : attach.conn;
+	if (MAX(a, b) < SIM_MAX_NODES && a != b) {
+		sim_wire_connection(sim, a, b);
+		attach.bits_per_s = sim->nodes[a].bits_per_s[b];
+	}
 	assert_int_equal(sim_apply(sim, a, &attach), 0);
 	attach.node = sim_node_id(a);
 	attach.conn = other;
@@ -125,19 +162,54 @@ static void connect_nodes(struct sim *sim, uint32_t a, uint32_t b,
 
 static void pin_memory(struct sim *sim, uint32_t node, const struct engine_event *wanted)
 {
-	struct sim_pin *pin = malloc(sizeof(*pin));
+	static const struct fault refusal = { -EOPNOTSUPP, "the NIC takes no dma-buf" };
+	struct sim_device *device = &sim->nodes[node].device;
+	const struct sim_buffer *buffer = wanted->token;
+	bool is_refused = buffer && buffer->is_device && device->refuses_dmabufs;
+	struct sim_pin *pin = calloc(1, sizeof(*pin));
 
 	assert_non_null(pin);
 	pin->next = sim->pins;
 	sim->pins = pin;
 	memory_net_pin(&pin->memory, wanted->pin.base, wanted->pin.bytes);
 	memory_net_rekey(&pin->memory, sim->nodes[node].generation);
+	if (buffer && buffer->is_device)
+		pin->memory.near_rails = sim->near_rails[buffer->gpu];
+	if (wanted->pin.for_gpus)
+		sim_device_pin(device, wanted->pin.base, wanted->pin.bytes);
 	sim_apply(sim, node,
 		  &(struct engine_command){ .kind = ENGINE_PINNED,
 					    .site = wanted->site,
 					    .memory = wanted->pin.base,
 					    .bytes = wanted->pin.bytes,
-					    .pinned = &pin->memory });
+					    .for_gpus = wanted->pin.for_gpus,
+					    .pinned = is_refused ? NULL : &pin->memory,
+					    .fault = &refusal });
+}
+
+static void make_scratch(struct sim *sim, uint32_t node, const struct engine_event *wanted)
+{
+	static const struct fault refusal = { -ENOMEM, "the GPU is full" };
+	struct sim_comm *comm = sim_comm_of(sim, wanted->site);
+	uint32_t site = wanted->site & SITE_INDEX_MASK, rank = 0;
+
+	while (comm->site_of[rank] != site)
+		rank++;
+	if (sim->nodes[node].device.refuses_scratch)
+		sim_apply(sim, node,
+			  &(struct engine_command){ .kind = ENGINE_REFUSE_SCRATCH,
+						    .site = wanted->site,
+						    .fault = &refusal });
+	else if (!comm->segments[site].released && !sim->nodes[node].dead)
+		sim_scratch_new(&comm->ranks[rank], wanted->scratch.gpu, wanted->scratch.bytes);
+}
+
+void sim_serve_event(struct sim *sim, uint32_t node, const struct engine_event *wanted)
+{
+	if (wanted->kind == ENGINE_EVENT_PIN_WANTED)
+		pin_memory(sim, node, wanted);
+	else
+		make_scratch(sim, node, wanted);
 }
 
 static void deliver_events(struct sim *sim)
@@ -152,10 +224,11 @@ static void deliver_events(struct sim *sim)
 			return;
 		sim->events = next->next;
 		if (event->kind == ENGINE_EVENT_LINK_WANTED)
-			connect_nodes(sim, next->from, to, event);
-		else if (event->kind == ENGINE_EVENT_PIN_WANTED)
-			pin_memory(sim, next->from, event);
-		else if (!sim->drops_notices)
+			sim_connect_nodes(sim, next->from, to, sim->rails, event);
+		else if (event->kind != ENGINE_EVENT_NOTICE)
+			sim_serve_event(sim, next->from, event);
+		else if (!sim->drops_notices && !sim->nodes[next->from].is_mute &&
+			 !sim->nodes[to].is_mute)
 			sim_apply(sim, to,
 				  &(struct engine_command){ .kind = ENGINE_NOTICE,
 							    .node = sim_node_id(next->from),
@@ -168,24 +241,31 @@ static void deliver_events(struct sim *sim)
 
 void sim_node_start(struct sim *sim, uint32_t node)
 {
-	struct engine_config config = { .emit = emit, .context = &sim->nodes[node] };
+	struct engine_config config = { .emit = emit,
+					.context = &sim->nodes[node],
+					.device = &sim->nodes[node].device.device };
 
+	sim_device_start(&sim->nodes[node].device, sim);
 	sim->nodes[node].sim = sim;
 	assert_int_equal(engine_new(&config, &sim->nodes[node].engine), 0);
 }
 
 struct sim *sim_new(uint64_t seed, uint32_t nodes, uint32_t slots)
 {
-	struct sim *sim = calloc(1, sizeof(*sim));
+	/* Most of it is room that is never touched. */
+	struct sim *sim = mmap(NULL, sizeof(*sim), PROT_READ | PROT_WRITE,
+			       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
-	assert_non_null(sim);
+	assert_true(sim != MAP_FAILED);
 	sim->seed = sim->random = seed;
 	sim->now_ns = NS_PER_S;
+	sim->longest_step_ns = 20 * NS_PER_US;
 	sim->tuning = tuning_default(slots);
 	sim->tuning.local_window = 8 * KIB;
 	sim->tuning.network_window = 16 * KIB;
 	sim->tuning.short_bytes = sim->tuning.eager_bytes = 2 * KIB;
 	sim->net = memory_net_new(seed);
+	memory_net_watch_devices(sim->net, sim_device_note_landing, sim);
 	sim->node_count = nodes;
 	list_init(&sim->buffers);
 	list_init(&sim->operations);
@@ -212,19 +292,21 @@ void sim_site_give(struct sim_comm *comm, uint32_t site)
 		.site_of = comm->site_of,
 		.nodes = comm->nodes,
 		.members = members,
-		.tuning = comm->sim->tuning,
+		.tuning = comm->tuning,
 		.rail = comm->rail,
 		.segment = comm->segments[site].memory,
 		.terms = { .tenant_weight = 100, .job_weight = 100, .job = comm->name },
 	};
-	uint32_t local = 0, node = 0;
+	uint32_t local = 0, node = (uint32_t)(comm->nodes[site].node / sim_node_id(0) - 1);
 
+	if (comm->wiring)
+		sim_wiring_describe(comm, site, &spec);
 	for (struct sim_rank *rank = comm->ranks; rank < comm->ranks + comm->size; rank++) {
 		if (comm->site_of[rank - comm->ranks] != site)
 			continue;
-		members[local] = (struct site_member){ (uintptr_t)rank, &rank->page, 1000 + local };
+		members[local] = (struct site_member){ (uintptr_t)rank->client, &rank->client->page,
+						       1000 + local };
 		local++;
-		node = rank->node;
 	}
 	assert_int_equal(
 		sim_apply(comm->sim, node,
@@ -235,14 +317,14 @@ void sim_site_give(struct sim_comm *comm, uint32_t site)
 static void add_site(struct sim_comm *comm, const struct topology *topology, uint32_t site)
 {
 	struct sim *sim = comm->sim;
-	uint64_t bytes = segment_bytes(topology, site, &sim->tuning);
+	uint64_t bytes = segment_bytes(topology, site, &comm->tuning);
 	void *segment = mmap(NULL, bytes, PROT_READ | PROT_WRITE,
 			     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 
 	assert_true(segment != MAP_FAILED);
 	comm->segments[site].memory = segment;
 	comm->segments[site].bytes = bytes;
-	segment_format(segment, topology, site, &sim->tuning, comm->name);
+	segment_format(segment, topology, site, &comm->tuning, comm->name);
 	for (uint32_t local = 0; local < topology_site_size(topology, site); local++)
 		sim_rank_open(&comm->ranks[topology_rank(topology, site, local)], topology, site,
 			      local, comm->name);
@@ -255,29 +337,36 @@ static struct sim_comm *comm_begin(struct sim *sim, uint32_t size)
 	struct sim_comm *comm = &sim->comms[sim->comm_count++];
 
 	*comm = (struct sim_comm){ .sim = sim,
+				   .tuning = sim->tuning,
 				   .id = (uint64_t)sim->comm_count << 16,
 				   .size = size };
-	comm->ranks = aligned_alloc(CACHE_LINE, size * sizeof(*comm->ranks));
+	comm->ranks = calloc(size, sizeof(*comm->ranks));
 	assert_non_null(comm->ranks);
 	return comm;
 }
 
+struct site_node sim_place(const struct sim *sim, uint32_t node)
+{
+	struct site_node place = { .node = sim_node_id(node),
+				   .rails = sim->rails,
+				   .needs_pins = sim->needs_pins,
+				   .is_all_rdma = sim->needs_pins };
+
+	snprintf(place.name, NAME_BYTES, "n%u", node);
+	return place;
+}
+
 static void comm_finish(struct sim_comm *comm, const uint32_t *site_of)
 {
-	struct site_node *nodes = comm->nodes;
 	struct topology *topology;
 
 	snprintf(comm->name, sizeof(comm->name), "c%td", comm - comm->sim->comms);
 	memcpy(comm->site_of, site_of, comm->size * sizeof(*site_of));
-	for (uint32_t rank = 0; rank < comm->size; rank++) {
-		uint32_t node = comm->ranks[rank].node;
-
-		nodes[site_of[rank]] = (struct site_node){ .node = sim_node_id(node),
-							   .rails = comm->sim->rails,
-							   .needs_pins = comm->sim->needs_pins };
-		snprintf(nodes[site_of[rank]].name, NAME_BYTES, "n%u", node);
-	}
+	for (uint32_t rank = 0; rank < comm->size; rank++)
+		comm->nodes[site_of[rank]] = sim_place(comm->sim, comm->ranks[rank].node);
 	assert_int_equal(topology_new(comm->size, site_of, &topology), 0);
+	if (comm->wiring)
+		sim_wiring_begin(comm, topology);
 	for (uint32_t site = 0; site < comm->sites; site++)
 		add_site(comm, topology, site);
 	topology_free(topology);
@@ -286,7 +375,7 @@ static void comm_finish(struct sim_comm *comm, const uint32_t *site_of)
 struct sim_comm *sim_comm_new(struct sim *sim, uint32_t size, bool in_turn)
 {
 	struct sim_comm *comm = comm_begin(sim, size);
-	uint32_t site_of[SIM_MAX_RANKS], numbered[SIM_MAX_NODES][2] = { 0 };
+	uint32_t site_of[SIM_ROOM], numbered[SIM_ROOM][2] = { 0 };
 	bool two_users = !in_turn && !sim_below(sim, 4);
 
 	for (uint32_t rank = 0; rank < size; rank++) {
@@ -299,6 +388,47 @@ struct sim_comm *sim_comm_new(struct sim *sim, uint32_t size, bool in_turn)
 		comm->ranks[rank] = (struct sim_rank){ .comm = comm, .node = node };
 	}
 	comm_finish(comm, site_of);
+	return comm;
+}
+
+struct sim_comm *sim_comm_of_sites(struct sim *sim, uint32_t size, const uint32_t *site_of,
+				   struct sim_wiring *wiring)
+{
+	struct sim_comm *comm = comm_begin(sim, size);
+
+	comm->wiring = wiring;
+	for (uint32_t rank = 0; rank < size; rank++) {
+		comm->ranks[rank] = (struct sim_rank){ .comm = comm, .node = site_of[rank] };
+		comm->sites = MAX(comm->sites, site_of[rank] + 1);
+	}
+	comm_finish(comm, site_of);
+	return comm;
+}
+
+struct sim_comm *sim_comm_unjoined(struct sim *sim, uint32_t size)
+{
+	struct sim_comm *comm = comm_begin(sim, size);
+
+	comm->is_joined = true;
+	snprintf(comm->name, sizeof(comm->name), "c%td", comm - sim->comms);
+	for (struct sim_rank *rank = comm->ranks; rank < comm->ranks + size; rank++)
+		*rank = (struct sim_rank){ .comm = comm,
+					   .client = sim_client_new(),
+					   .stopped = true };
+	return comm;
+}
+
+struct sim_comm *sim_comm_duplicate(const struct sim_comm *original)
+{
+	struct sim_comm *comm = comm_begin(original->sim, original->size);
+
+	comm->sites = original->sites;
+	for (uint32_t rank = 0; rank < comm->size; rank++)
+		comm->ranks[rank] = (struct sim_rank){ .comm = comm,
+						       .node = original->ranks[rank].node,
+						       .client = original->ranks[rank].client,
+						       .borrows_client = true };
+	comm_finish(comm, original->site_of);
 	return comm;
 }
 
@@ -341,15 +471,18 @@ void sim_node_kill(struct sim *sim, uint32_t dead)
 						    .fault = &fault });
 }
 
-static uint64_t step_node(struct sim *sim, struct sim_node *node)
+void sim_advance_network(struct sim *sim)
 {
-	if (node->dead)
-		return NEVER;
-	/* An idle engine may poll on, or go to sleep at once. */
-	if (node->due_ns <= sim->now_ns && sim_below(sim, 3) &&
-	    !engine_progress(node->engine, sim->now_ns) && sim_below(sim, 2))
-		node->due_ns = engine_rest(node->engine, sim->now_ns);
-	return node->due_ns;
+	if (memory_net_advance(sim->net, sim->now_ns))
+		for (uint32_t i = 0; i < sim->node_count; i++)
+			sim->nodes[i].due_ns = 0;
+}
+
+void sim_advance_devices(struct sim *sim)
+{
+	for (uint32_t node = 0; node < sim->node_count; node++)
+		if (!sim->nodes[node].dead)
+			sim_device_advance(&sim->nodes[node].device);
 }
 
 void sim_step_ranks(struct sim *sim)
@@ -359,22 +492,21 @@ void sim_step_ranks(struct sim *sim)
 			sim_rank_step(&sim->comms[i].ranks[rank]);
 }
 
-/* Gives everybody a chance to run, and moves the clock on, but not past `limit_ns`. */
-static void step(struct sim *sim, uint64_t limit_ns)
+void sim_step_engines(struct sim *sim)
+{
+	/* An idle engine may poll on, or go to sleep at once. */
+	for (struct sim_node *node = sim->nodes; node < sim->nodes + sim->node_count; node++)
+		if (!node->dead && node->due_ns <= sim->now_ns && sim_below(sim, 3) &&
+		    !engine_progress(node->engine, sim->now_ns) && sim_below(sim, 2))
+			node->due_ns = engine_rest(node->engine, sim->now_ns);
+}
+
+bool sim_pass_time(struct sim *sim, uint64_t limit_ns)
 {
 	uint64_t next_ns = limit_ns, due_ns;
 
-	if (sim->meddle)
-		sim->meddle(sim);
-	if (memory_net_advance(sim->net, sim->now_ns))
-		for (uint32_t i = 0; i < sim->node_count; i++)
-			sim->nodes[i].due_ns = 0;
-	deliver_events(sim);
-	sim_step_ranks(sim);
-	for (uint32_t i = 0; i < sim->node_count; i++) {
-		due_ns = step_node(sim, &sim->nodes[i]);
-		next_ns = MIN(next_ns, due_ns);
-	}
+	for (uint32_t i = 0; i < sim->node_count; i++)
+		next_ns = MIN(next_ns, sim->nodes[i].dead ? NEVER : sim->nodes[i].due_ns);
 	for (uint32_t i = 0; i < sim->comm_count; i++) {
 		for (uint32_t rank = 0; rank < sim->comms[i].size; rank++) {
 			due_ns = sim_rank_due(&sim->comms[i].ranks[rank]);
@@ -383,8 +515,23 @@ static void step(struct sim *sim, uint64_t limit_ns)
 	}
 	next_ns = MIN(next_ns, sim->events ? sim->events->due_ns : NEVER);
 	next_ns = MIN(next_ns, memory_net_deadline(sim->net));
-	due_ns = sim->now_ns + 1 + sim_below(sim, 20 * NS_PER_US);
+	if (next_ns == NEVER)
+		return false;
+	due_ns = sim->now_ns + 1 + sim_below(sim, sim->longest_step_ns);
 	sim->now_ns = MAX(next_ns, due_ns);
+	return true;
+}
+
+static void step(struct sim *sim, uint64_t limit_ns)
+{
+	if (sim->meddle)
+		sim->meddle(sim);
+	sim_advance_network(sim);
+	deliver_events(sim);
+	sim_advance_devices(sim);
+	sim_step_ranks(sim);
+	sim_step_engines(sim);
+	sim_pass_time(sim, limit_ns);
 }
 
 void sim_run(struct sim *sim)
@@ -451,8 +598,9 @@ static void leave_all(struct sim *sim)
 		for (uint32_t rank = 0; rank < sim->comms[i].size; rank++)
 			sim_rank_exit(&sim->comms[i].ranks[rank], true);
 	sim_run_for(sim, NS_PER_S);
-	for (uint32_t node = 0; node < sim->node_count; node++)
-		any_dead |= sim->nodes[node].dead;
+	for (uint32_t i = 0; i < sim->comm_count; i++)
+		for (uint32_t rank = 0; rank < sim->comms[i].size; rank++)
+			any_dead |= sim->nodes[sim->comms[i].ranks[rank].node].dead;
 	sim_check(sim, any_dead || (!sim->live_sites && !sim->live_regions),
 		  "%u sites and %u regions were not given back", sim->live_sites,
 		  sim->live_regions);
@@ -462,14 +610,21 @@ void sim_free(struct sim *sim)
 {
 	leave_all(sim);
 	memory_net_free(sim->net);
-	for (uint32_t node = 0; node < sim->node_count; node++)
+	for (uint32_t node = 0; node < sim->node_count; node++) {
 		engine_free(sim->nodes[node].engine);
+		sim_device_stop(&sim->nodes[node].device);
+	}
 	sim_ranks_free(sim);
 	for (uint32_t i = 0; i < sim->comm_count; i++) {
-		for (uint32_t site = 0; site < sim->comms[i].sites; site++)
+		for (uint32_t site = 0; !sim->comms[i].is_joined && site < sim->comms[i].sites;
+		     site++)
 			munmap(sim->comms[i].segments[site].memory,
 			       sim->comms[i].segments[site].bytes);
+		for (uint32_t rank = 0; rank < sim->comms[i].size; rank++)
+			if (!sim->comms[i].ranks[rank].borrows_client)
+				munmap(sim->comms[i].ranks[rank].client, sizeof(struct sim_client));
 		free(sim->comms[i].ranks);
+		sim_wiring_free(sim->comms[i].wiring);
 	}
 	while (sim->events) {
 		struct delayed_event *event = sim->events;
@@ -483,5 +638,5 @@ void sim_free(struct sim *sim)
 		sim->pins = pin->next;
 		free(pin);
 	}
-	free(sim);
+	munmap(sim, sizeof(*sim));
 }

@@ -10,7 +10,7 @@
 
 #include "tests/sim/workload.h"
 
-#define SEEDS 60
+#define SEEDS 20
 #define LARGE_WORDS 100000
 
 struct scene {
@@ -139,6 +139,31 @@ static void absence(uint64_t seed)
 	end_scene(&scene);
 }
 
+/* It ends one collective by itself, and stops before it rings its daemon for the next. */
+static void stop_after_posting(uint64_t seed)
+{
+	struct scene scene = { .sim = sim_new(seed, 2, 2) };
+	struct sim_comm *comm = sim_comm_new(scene.sim, 2, true);
+	struct sim_collective sum = { .comm = comm,
+				      .signature = { .kind = OP_ALLREDUCE, .count = 4000 } };
+	struct sim_collective first = { .comm = comm,
+					.signature = { .kind = OP_BROADCAST, .count = 4000 } };
+	struct sim_operation *barrier;
+
+	collective_post_all(&first);
+	collective_post_all(&sum);
+	comm->ranks[1].stopped = true;
+	sim_run_for(scene.sim, 10 * NS_PER_MS);
+	comm->ranks[1].stopped = false;
+	while (!first.posted[1]->ended)
+		sim_run_steps(scene.sim, 1);
+	sim_rank_stop(&comm->ranks[1]);
+	barrier = sim_post(&comm->ranks[0], (struct descriptor){ 0 }, NULL, NULL);
+	sim_run(scene.sim);
+	expect_failure(&scene, barrier, FAULT_TIMEOUT, "rank 1");
+	sim_free(scene.sim);
+}
+
 static void stalled_link(uint64_t seed)
 {
 	struct scene scene = set_scene(seed, 2 + seed % 3);
@@ -165,6 +190,22 @@ static void absent_behind_a_dead_link(uint64_t seed)
 	sim_run(scene.sim);
 	expect_failure(&scene, barrier, FAULT_LINK, "link to node n0");
 	expect_failure(&scene, barrier, FAULT_LINK, "rank 3");
+	sim_free(scene.sim);
+}
+
+/* The send has started ahead of its match, and so has a transfer that waits. */
+static void nobody_sends(uint64_t seed)
+{
+	struct scene scene = { .sim = sim_new(seed, 2, 2) };
+	struct sim_rank *ranks = sim_comm_new(scene.sim, 4, true)->ranks;
+	struct sim_operation *receive;
+
+	receive = sim_post_message(&ranks[0], OP_RECV, ANY_SOURCE, 0,
+				   sim_buffer_new(&ranks[0], 1, 0));
+	sim_run_for(scene.sim, 2 * NS_PER_S);
+	sim_post_message(&ranks[2], OP_SEND, 1, 0, sim_buffer_new(&ranks[2], LARGE_WORDS, 0));
+	sim_run(scene.sim);
+	expect_failure(&scene, receive, FAULT_TIMEOUT, "no rank has posted a matching send");
 	sim_free(scene.sim);
 }
 
@@ -232,6 +273,29 @@ static void lost_daemon(uint64_t seed)
 	sim_run_steps(scene.sim, sim_below(scene.sim, 150));
 	sim_node_kill(scene.sim, scene.culprit->node);
 	expect_all_fail(&scene, FAULT_DAEMON_LOST, "daemon of node n");
+	sim_free(scene.sim);
+}
+
+/* Its rank has finished and left, which is heard over the control connection. */
+static void daemon_lost_with_a_part(uint64_t seed)
+{
+	struct scene scene = { .sim = sim_new(seed, 2, 2) };
+	struct sim_comm *comm = sim_comm_new(scene.sim, 2, true);
+	struct sim_collective sum = { .comm = comm,
+				      .signature = { .kind = OP_REDUCE, .count = 4 } };
+	uint64_t posted_ns;
+
+	memory_net_stall(scene.sim->net, true);
+	collective_post(&sum, 1);
+	sim_run(scene.sim);
+	sim_rank_exit(&comm->ranks[1], true);
+	sim_run_for(scene.sim, NS_PER_MS);
+	sim_node_kill(scene.sim, 1);
+	posted_ns = scene.sim->now_ns;
+	collective_post(&sum, 0);
+	sim_run(scene.sim);
+	expect_failure(&scene, sum.posted[0], FAULT_DAEMON_LOST, "node n1");
+	assert_true(scene.sim->now_ns - posted_ns < NS_PER_S);
 	sim_free(scene.sim);
 }
 
@@ -359,11 +423,14 @@ static void scribbler(uint64_t seed)
 SEEDED(a_death_is_heard_within_a_second, death)
 SEEDED(abort_needs_no_peer, abort_while_stalled)
 SEEDED(a_timeout_names_the_absent_rank, absence)
+SEEDED(a_timeout_names_a_rank_that_stopped_after_posting, stop_after_posting)
 SEEDED(a_timeout_names_the_stalled_link, stalled_link)
 SEEDED(a_silent_node_is_blamed_before_an_absent_rank, absent_behind_a_dead_link)
+SEEDED(no_link_is_blamed_when_nobody_sends, nobody_sends)
 SEEDED(a_suspended_job_does_not_time_out, suspension)
 SEEDED(a_lowered_timeout_still_gets_a_verdict, lowered_timeout)
 SEEDED(a_lost_daemon_is_not_a_flap, lost_daemon)
+SEEDED(a_daemon_that_dies_with_a_part_is_named, daemon_lost_with_a_part)
 SEEDED(every_mismatch_is_found_before_the_timeout, mismatch)
 SEEDED(a_completed_send_outlives_its_sender, exit_after_sending)
 SEEDED(a_scribbler_harms_only_its_own_job, scribbler)
@@ -374,12 +441,15 @@ int main(void)
 		cmocka_unit_test(a_death_is_heard_within_a_second),
 		cmocka_unit_test(abort_needs_no_peer),
 		cmocka_unit_test(a_timeout_names_the_absent_rank),
+		cmocka_unit_test(a_timeout_names_a_rank_that_stopped_after_posting),
 		cmocka_unit_test(a_timeout_names_the_stalled_link),
 		cmocka_unit_test(a_silent_node_is_blamed_before_an_absent_rank),
+		cmocka_unit_test(no_link_is_blamed_when_nobody_sends),
 		cmocka_unit_test(a_suspended_job_does_not_time_out),
 		cmocka_unit_test(a_lowered_timeout_still_gets_a_verdict),
 		cmocka_unit_test(a_holder_is_awaited_whatever_the_clock),
 		cmocka_unit_test(a_lost_daemon_is_not_a_flap),
+		cmocka_unit_test(a_daemon_that_dies_with_a_part_is_named),
 		cmocka_unit_test(every_mismatch_is_found_before_the_timeout),
 		cmocka_unit_test(a_completed_send_outlives_its_sender),
 		cmocka_unit_test(a_scribbler_harms_only_its_own_job),

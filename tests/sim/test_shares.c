@@ -9,6 +9,7 @@
 
 #include <cmocka.h>
 
+#include "tests/sim/domains.h"
 #include "tests/sim/ranks.h"
 
 #define BYTES_PER_MS UINT64_C(250000)
@@ -33,10 +34,18 @@ struct stream {
 	uint32_t depth;
 };
 
+/* Puts from rank 0 to rank 1, or gets by rank 1, as fast as the ring takes them. */
+struct flood {
+	struct sim_domain ends[2];
+	uint64_t bytes;
+	bool gets;
+};
+
 static struct sim *sim;
 static struct job heavy, light;
 static struct stream streams[SIM_MAX_COMMS];
-static uint32_t stream_count;
+static struct flood floods[SIM_MAX_COMMS];
+static uint32_t stream_count, flood_count;
 
 static void refill(struct stream *stream, uint32_t at)
 {
@@ -53,8 +62,21 @@ static void refill(struct stream *stream, uint32_t at)
 	sim_post_message(&ranks[0], OP_SEND, 1, 0, stream->from);
 }
 
+static void fill_ring(const struct flood *flood)
+{
+	const struct sim_domain *poster = &flood->ends[flood->gets];
+
+	while (sim_domain_has_room(poster, 0))
+		assert_int_equal((flood->gets ? rail_dev_get : rail_dev_put)(
+					 &poster->dev, 0, rail_in_world(!flood->gets), sim_at(0),
+					 sim_at(0), flood->bytes, rail_quiet()),
+				 0);
+}
+
 static void keep_streams_going(UNUSED struct sim *running)
 {
+	for (uint32_t i = 0; i < flood_count; i++)
+		fill_ring(&floods[i]);
 	for (struct stream *stream = streams; stream < streams + stream_count; stream++)
 		for (uint32_t at = 0; at < stream->depth; at++)
 			refill(stream, at);
@@ -87,6 +109,18 @@ static struct stream *add_bulk(struct job *job, uint32_t from, uint32_t to)
 	return add_on(job, from, to, 0, MIB, 2);
 }
 
+static struct flood *add_flood(struct job *job, uint32_t from, uint32_t to, uint64_t bytes)
+{
+	struct sim_comm *comm = add_on(job, from, to, 0, 0, 0)->comm;
+	struct flood *flood = &floods[flood_count++];
+
+	*flood = (struct flood){ .bytes = bytes };
+	for (uint32_t rank = 0; rank < 2; rank++)
+		sim_domain_open(&flood->ends[rank], &comm->ranks[rank], 1,
+				(rail_shape){ .contexts = 1, .ring_entries = 64 }, bytes);
+	return flood;
+}
+
 static int begin(UNUSED void **state)
 {
 	sim = sim_new(1, 4, 8);
@@ -95,9 +129,9 @@ static int begin(UNUSED void **state)
 	sim->meddle = keep_streams_going;
 	memory_net_shape(sim->net, 0, BYTES_PER_MS, 20 * NS_PER_US);
 	memory_net_shape(sim->net, SLOW_RAIL, BYTES_PER_MS / 10, 20 * NS_PER_US);
-	heavy = (struct job){ .terms = { 1, 100, 300, "heavy", NULL } };
-	light = (struct job){ .terms = { 1, 100, 100, "light", NULL } };
-	stream_count = 0;
+	heavy = (struct job){ .terms = { 1, 100, 300, "heavy", NULL, false } };
+	light = (struct job){ .terms = { 1, 100, 100, "light", NULL, false } };
+	stream_count = flood_count = 0;
 	return 0;
 }
 
@@ -200,7 +234,7 @@ static void test_a_dead_link_leaves_the_wire_to_others(UNUSED void **state)
 
 static void test_a_faster_link_beside_it_flattens_no_weights(UNUSED void **state)
 {
-	static struct job third = { .terms = { 1, 100, 1, "third", NULL } };
+	static struct job third = { .terms = { 1, 100, 1, "third", NULL, false } };
 
 	add_on(&heavy, 1, 0, SLOW_RAIL, MIB, 2);
 	add_on(&light, 1, 0, SLOW_RAIL, MIB, 2);
@@ -240,8 +274,8 @@ static void test_a_short_message_waits_for_one_window(UNUSED void **state)
 
 static void test_a_jobs_weight_adds_nothing_to_its_tenants(UNUSED void **state)
 {
-	heavy.terms = (struct share_terms){ 1, 30, 1, "same", NULL };
-	light.terms = (struct share_terms){ 2, 10, 10000, "same", NULL };
+	heavy.terms = (struct share_terms){ 1, 30, 1, "same", NULL, false };
+	light.terms = (struct share_terms){ 2, 10, 10000, "same", NULL, false };
 	add_bulk(&heavy, 1, 0);
 	add_bulk(&light, 1, 0);
 	expect_three_to_one();
@@ -273,7 +307,8 @@ static void test_a_cap_holds_small_pieces_too(UNUSED void **state)
 	add_on(&heavy, 1, 0, 0, 4 * KIB, MAX_DEPTH);
 	for (int side = 0; side < 2; side++) {
 		heavy.meters[side].bits_per_s = 200 * MBIT;
-		measure();
+		/* A receiver lets a whole arena of credit through at a time. */
+		measure_for(WARM_UP_MS, 5 * SPAN_MS);
 		heavy.meters[side].bits_per_s = 0;
 		assert_near(heavy.per_ms, BYTES_PER_MS / 10, 3);
 	}
@@ -331,6 +366,57 @@ static void test_the_threads_time_goes_by_weight(UNUSED void **state)
 	assert_near(heavy.per_ms, 3 * light.per_ms, 10);
 }
 
+static void expect_caps_to_hold(void)
+{
+	for (int side = 0; side < 2; side++) {
+		heavy.meters[side].bits_per_s = 200 * MBIT;
+		measure();
+		heavy.meters[side].bits_per_s = 0;
+		assert_near(heavy.per_ms, BYTES_PER_MS / 10, 6);
+	}
+}
+
+static void test_a_cap_holds_small_puts(UNUSED void **state)
+{
+	add_flood(&heavy, 1, 0, 4 * KIB);
+	expect_caps_to_hold();
+}
+
+static void test_a_cap_holds_large_puts(UNUSED void **state)
+{
+	add_flood(&heavy, 1, 0, 64 * KIB);
+	expect_caps_to_hold();
+}
+
+static void test_a_cap_holds_gets(UNUSED void **state)
+{
+	add_flood(&heavy, 1, 0, 16 * KIB)->gets = true;
+	expect_caps_to_hold();
+}
+
+static void test_small_puts_get_no_more(UNUSED void **state)
+{
+	add_bulk(&heavy, 1, 0);
+	add_flood(&light, 1, 0, 16 * KIB);
+	expect_three_to_one();
+}
+
+static void test_large_puts_get_their_share(UNUSED void **state)
+{
+	add_flood(&heavy, 1, 0, 128 * KIB);
+	add_bulk(&light, 1, 0);
+	expect_three_to_one();
+}
+
+static void test_puts_share_the_threads_time(UNUSED void **state)
+{
+	add_on(&heavy, 0, 0, 0, MIB, 2);
+	add_flood(&light, 0, 0, 64 * KIB);
+	measure_for(5, 30);
+	assert_true(light.per_ms > 0);
+	assert_near(heavy.per_ms, 3 * light.per_ms, 10);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, begin, end)
 
 int main(void)
@@ -352,6 +438,12 @@ int main(void)
 		TEST(test_a_receivers_cap_holds_small_collectives),
 		TEST(test_weights_divide_what_a_cap_leaves),
 		TEST(test_the_threads_time_goes_by_weight),
+		TEST(test_a_cap_holds_small_puts),
+		TEST(test_a_cap_holds_large_puts),
+		TEST(test_a_cap_holds_gets),
+		TEST(test_small_puts_get_no_more),
+		TEST(test_large_puts_get_their_share),
+		TEST(test_puts_share_the_threads_time),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

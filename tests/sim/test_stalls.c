@@ -25,7 +25,7 @@ static void begin(void)
 	for (uint32_t rank = 0; rank < 2; rank++) {
 		meters[rank] = (struct meter){ .tenant = "lab" };
 		sim_set_terms(comm, rank,
-			      &(struct share_terms){ 1, 100, 100, "job", &meters[rank] });
+			      &(struct share_terms){ 1, 100, 100, "job", &meters[rank], false });
 	}
 }
 

@@ -2,6 +2,8 @@
 
 #include <inttypes.h>
 
+#include "tests/link/random.h"
+
 #define UNTOUCHED_SALT 0xdead
 
 struct sim_collective collective_draw(struct sim_comm *comm)
@@ -34,7 +36,54 @@ static struct block_counts blocks_of(const struct sim_collective *collective, ui
 				rank == collective->signature.root);
 }
 
-void collective_post(struct sim_collective *collective, uint32_t rank)
+static uint64_t factor_of(const struct sim_collective *collective, uint32_t rank)
+{
+	return collective->signature.op == REDUCE_PREMUL_SUM ? rank + 2 : 1;
+}
+
+static uint64_t block_count(const struct sim_collective *collective, uint32_t from, uint32_t to)
+{
+	uint32_t pair =
+		from * SIM_MAX_RANKS + (collective->signature.kind == OP_ALLTOALLV ? to : 0);
+	uint64_t random = (uint64_t)collective->salt << 16 | pair;
+
+	return random_below(&random, 4) ? random_below(&random, collective->longest_block + 1) : 0;
+}
+
+/* Blocks are packed. Returns how many words the rank sends, and how many it receives. */
+static struct block_row fill_table(const struct sim_collective *collective, uint32_t rank,
+				   struct block_row table[SIM_MAX_RANKS])
+{
+	bool is_gathered = collective->signature.kind == OP_ALLGATHERV;
+	struct block_row sum = { 0 };
+
+	for (uint32_t other = 0; other < collective->comm->size; other++) {
+		table[other] = (struct block_row){
+			.send_count = is_gathered ? 0 : block_count(collective, rank, other),
+			.send_offset = sum.send_count,
+			.recv_count = block_count(collective, other, rank),
+			.recv_offset = sum.recv_count,
+		};
+		sum.send_count += table[other].send_count;
+		sum.recv_count += table[other].recv_count;
+	}
+	if (is_gathered)
+		sum.send_count = table[rank].recv_count;
+	return sum;
+}
+
+static void post_blocks(struct sim_collective *collective, uint32_t rank)
+{
+	struct sim_rank *poster = &collective->comm->ranks[rank];
+	struct block_row table[SIM_MAX_RANKS], sum = fill_table(collective, rank, table);
+	struct sim_buffer *input = sim_buffer_new(poster, sum.send_count, collective->salt + rank);
+
+	collective->posted[rank] = sim_post_blocks(
+		poster, (struct descriptor){ .signature = collective->signature }, input,
+		sim_buffer_new(poster, sum.recv_count, UNTOUCHED_SALT), table);
+}
+
+static void post_evenly(struct sim_collective *collective, uint32_t rank)
 {
 	struct block_counts blocks = blocks_of(collective, rank);
 	struct sim_rank *poster = &collective->comm->ranks[rank];
@@ -47,8 +96,19 @@ void collective_post(struct sim_collective *collective, uint32_t rank)
 		output = input && collective->in_place
 				 ? input
 				 : sim_buffer_new(poster, blocks.output * count, UNTOUCHED_SALT);
-	collective->posted[rank] = sim_post(
-		poster, (struct descriptor){ .signature = collective->signature }, input, output);
+	collective->posted[rank] =
+		sim_post(poster,
+			 (struct descriptor){ .signature = collective->signature,
+					      .scalar = factor_of(collective, rank) },
+			 input, output);
+}
+
+void collective_post(struct sim_collective *collective, uint32_t rank)
+{
+	if (operation_has_table(collective->signature.kind))
+		post_blocks(collective, rank);
+	else
+		post_evenly(collective, rank);
 }
 
 void collective_post_all(struct sim_collective *collective)
@@ -57,49 +117,95 @@ void collective_post_all(struct sim_collective *collective)
 		collective_post(collective, rank);
 }
 
-static uint32_t sum_at(const struct sim_collective *collective, uint64_t index)
+/* How many of these words are those of the salt, from `first` on. */
+static uint64_t count_copied(const uint32_t *words, uint64_t count, uint32_t salt, uint64_t first)
 {
-	uint32_t sum = 0;
+	uint64_t i = 0;
 
-	for (uint32_t rank = 0; rank < collective->comm->size; rank++)
-		sum += sim_word(collective->salt + rank, index);
-	return sum;
+	while (i < count && words[i] == sim_word(salt, first + i))
+		i++;
+	return i;
 }
 
-static uint32_t expected_word(const struct sim_collective *collective, uint32_t rank,
-			      uint64_t index)
+static uint32_t reduced_at(const struct sim_collective *collective, uint64_t index)
 {
-	uint64_t count = collective->signature.count, within = index % count;
-	uint32_t salt = collective->salt, block = (uint32_t)(index / count);
+	enum reduction op = collective->signature.op;
+	uint32_t ranks = collective->comm->size, least = UINT32_MAX;
+	uint64_t sum = 0;
+
+	for (uint32_t rank = 0; rank < ranks; rank++) {
+		uint32_t word = sim_word(collective->salt + rank, index);
+
+		sum += word * factor_of(collective, rank);
+		least = MIN(least, word);
+	}
+	return op == REDUCE_MIN ? least : (uint32_t)(op == REDUCE_AVG ? sum / ranks : sum);
+}
+
+static uint64_t count_reduced(const struct sim_collective *collective, const uint32_t *words,
+			      uint64_t first)
+{
+	enum reduction op = collective->signature.op;
+	/* Words rise by equal steps, and so do their sums. */
+	bool is_linear = op == REDUCE_SUM || op == REDUCE_PREMUL_SUM;
+	uint32_t base = reduced_at(collective, first);
+	uint32_t step = reduced_at(collective, first + 1) - base;
+	uint64_t i = 0;
+
+	while (i < collective->signature.count &&
+	       words[i] ==
+		       (is_linear ? base + (uint32_t)i * step : reduced_at(collective, first + i)))
+		i++;
+	return i;
+}
+
+static uint64_t count_right(const struct sim_collective *collective, uint32_t rank, uint32_t block,
+			    const uint32_t *words, uint64_t count)
+{
+	struct block_row table[SIM_MAX_RANKS];
+	uint32_t salt = collective->salt;
 
 	switch (collective->signature.kind) {
 	case OP_BROADCAST:
-		return sim_word(salt + collective->signature.root, index);
+		return count_copied(words, count, salt + collective->signature.root, 0);
 	case OP_ALLGATHER:
+	case OP_ALLGATHERV:
 	case OP_GATHER:
-		return sim_word(salt + block, within);
+		return count_copied(words, count, salt + block, 0);
 	case OP_ALLTOALL:
-		return sim_word(salt + block, rank * count + within);
+		return count_copied(words, count, salt + block, rank * count);
+	case OP_ALLTOALLV:
+		fill_table(collective, block, table);
+		return count_copied(words, count, salt + block, table[rank].send_offset);
 	case OP_SCATTER:
-		return sim_word(salt + collective->signature.root, rank * count + index);
+		return count_copied(words, count, salt + collective->signature.root, rank * count);
 	case OP_REDUCE_SCATTER:
-		return sum_at(collective, rank * count + index);
+		return count_reduced(collective, words, rank * count);
 	default:
-		return sum_at(collective, index);
+		return count_reduced(collective, words, 0);
 	}
 }
 
 void collective_check(const struct sim_collective *collective, uint32_t rank)
 {
 	const struct sim_operation *posted = collective->posted[rank];
-	uint64_t words = blocks_of(collective, rank).output * collective->signature.count, i = 0;
+	bool has_table = operation_has_table(collective->signature.kind);
+	uint32_t blocks = has_table ? collective->comm->size : blocks_of(collective, rank).output;
+	uint64_t at = 0;
 
 	sim_check_succeeded(posted);
-	while (i < words && posted->output->words[i] == expected_word(collective, rank, i))
-		i++;
-	sim_check(collective->comm->sim, i == words,
-		  "%s of %" PRIu64 ": rank %u has a wrong word at %" PRIu64,
-		  operation_name(collective->signature.kind), collective->signature.count, rank, i);
+	for (uint32_t block = 0; block < blocks; block++) {
+		uint64_t count = has_table ? block_count(collective, block, rank)
+					   : collective->signature.count;
+		uint64_t right =
+			count_right(collective, rank, block, posted->output->words + at, count);
+
+		sim_check(collective->comm->sim, right == count,
+			  "%s of %" PRIu64 " on %s: rank %u has a wrong word at %" PRIu64,
+			  operation_name(collective->signature.kind), count, collective->comm->name,
+			  rank, at + right);
+		at += count;
+	}
 }
 
 void collective_check_all(const struct sim_collective *collective)
@@ -142,7 +248,7 @@ static uint32_t queue_of(const struct sim_group *group, uint32_t rank, enum oper
 	return count;
 }
 
-static void post_end(struct sim_group *group, uint32_t index, enum operation_kind kind)
+void group_post_end(struct sim_group *group, uint32_t index, enum operation_kind kind)
 {
 	struct sim_message *message = &group->messages[index];
 	struct sim_rank *sender = &group->comm->ranks[message->from];
@@ -152,9 +258,9 @@ static void post_end(struct sim_group *group, uint32_t index, enum operation_kin
 		message->send = sim_post_message(sender, OP_SEND, (int)message->to, message->tag,
 						 sim_buffer_new(sender, message->words, index));
 	else
-		message->receive =
-			sim_post_message(receiver, OP_RECV, (int)message->from, message->tag,
-					 sim_buffer_new(receiver, message->words, UNTOUCHED_SALT));
+		message->receive = sim_post_message(
+			receiver, OP_RECV, message->is_from_any ? ANY_SOURCE : (int)message->from,
+			message->tag, sim_buffer_new(receiver, message->words, UNTOUCHED_SALT));
 }
 
 static void post_ends(struct sim_group *group, uint32_t rank, enum operation_kind kind)
@@ -162,7 +268,7 @@ static void post_ends(struct sim_group *group, uint32_t rank, enum operation_kin
 	uint32_t queue[GROUP_MAX_MESSAGES], count = queue_of(group, rank, kind, queue);
 
 	for (uint32_t i = 0; i < count; i++)
-		post_end(group, queue[i], kind);
+		group_post_end(group, queue[i], kind);
 }
 
 void group_run_from_separate_queues(struct sim_group *group)
@@ -187,9 +293,9 @@ void group_run_from_separate_queues(struct sim_group *group)
 			    next >= MAX(queues[rank].send_count, queues[rank].receive_count))
 				continue;
 			if (next < queues[rank].send_count)
-				post_end(group, queues[rank].sends[next], OP_SEND);
+				group_post_end(group, queues[rank].sends[next], OP_SEND);
 			if (next < queues[rank].receive_count)
-				post_end(group, queues[rank].receives[next], OP_RECV);
+				group_post_end(group, queues[rank].receives[next], OP_RECV);
 			queues[rank].next++;
 			more = true;
 		}
@@ -226,19 +332,21 @@ bool group_timed_out(const struct sim_group *group)
 	return false;
 }
 
+void group_check_received(const struct sim_group *group, uint32_t index)
+{
+	const struct sim_message *message = &group->messages[index];
+	uint64_t right = count_copied(message->receive->output->words, message->words, index, 0);
+
+	sim_check_succeeded(message->receive);
+	sim_check(group->comm->sim, right == message->words,
+		  "message %u from rank %u to rank %u has a wrong word at %" PRIu64, index,
+		  message->from, message->to, right);
+}
+
 void group_check(const struct sim_group *group)
 {
 	for (uint32_t i = 0; i < group->count; i++) {
-		const struct sim_message *message = &group->messages[i];
-		uint64_t at = 0;
-
-		sim_check_succeeded(message->send);
-		sim_check_succeeded(message->receive);
-		while (at < message->words &&
-		       message->receive->output->words[at] == sim_word(i, at))
-			at++;
-		sim_check(group->comm->sim, at == message->words,
-			  "message %u from rank %u to rank %u has a wrong word at %" PRIu64, i,
-			  message->from, message->to, at);
+		sim_check_succeeded(group->messages[i].send);
+		group_check_received(group, i);
 	}
 }

@@ -8,6 +8,7 @@ struct sim_collective {
 	struct signature signature;
 	uint32_t salt;
 	bool in_place;
+	uint64_t longest_block; /* of a kind with a table; the salt gives each block's count */
 	struct sim_operation *posted[SIM_MAX_RANKS];
 };
 
@@ -23,6 +24,7 @@ void collective_check_all(const struct sim_collective *collective);
 struct sim_message {
 	uint32_t from, to;
 	uint64_t tag, words;
+	bool is_from_any; /* its receive names no source, so its tag must be its own */
 	struct sim_operation *send, *receive;
 };
 
@@ -34,6 +36,9 @@ struct sim_group {
 
 /* `words` of zero draws a size above the eager limit. */
 void group_add(struct sim_group *group, uint32_t from, uint32_t to, uint64_t words);
+/* OP_SEND or OP_RECV. Ends between the same two ranks must be posted in order. */
+void group_post_end(struct sim_group *group, uint32_t index, enum operation_kind kind);
+void group_check_received(const struct sim_group *group, uint32_t index);
 /* Ranks post all their ends at once, in a random order and at random times. */
 void group_post(struct sim_group *group);
 /* A faulty scheduler in front of the engine: each rank runs the head of its send queue together

@@ -1,4 +1,5 @@
 /* Every collective, type and reduction against the reference, over placements and settings. */
+#include "tests/system/harness/cores.h"
 #include "tests/system/harness/trial.h"
 
 #define MEDIUM_BYTES 40000
@@ -210,6 +211,27 @@ static void every_size_and_memory(struct rank *self)
 	CHECK_EQUAL(status_number(self->node, COMM_FIELD("sites")), self->nodes);
 }
 
+/* Once its plan is known, a small call needs no request. A larger one may stage shared memory. */
+static void blocking_calls_repeat(struct rank *self)
+{
+	static const uint64_t sizes[] = { 8, 1000, 70000 };
+	struct sweep sweep = sweep_new(self);
+
+	for (enum collective kind = 0; kind < COLLECTIVES; kind++) {
+		for (size_t i = 0; i < ARRAY_SIZE(sizes); i++) {
+			struct trial trial = draw(&sweep, kind);
+
+			trial.memory = SHARED;
+			trial.count = odd_count(sizes[i], trial.type);
+			for (int repeat = 0; repeat < 4; repeat++) {
+				trial.in_place = repeat % 2;
+				trial.seed = sweep.seed++;
+				trial_run(trial, self);
+			}
+		}
+	}
+}
+
 static void daemon_does_the_work(struct rank *self)
 {
 	every_type_and_reduction(self);
@@ -283,6 +305,9 @@ static const struct scenario scenarios[] = {
 	SCENARIO(every_size_and_memory, "012"),
 	SCENARIO(every_size_and_memory, "10101"),
 	SCENARIO(every_size_and_memory, "0123401"),
+	SCENARIO(blocking_calls_repeat, "00", BOUND_TO(ONE_CORE)),
+	SCENARIO(blocking_calls_repeat, "00", BOUND_TO(TWO_CORES)),
+	SCENARIO(blocking_calls_repeat, "0000", BOUND_TO(TWO_CORES)),
 	SCENARIO(daemon_does_the_work, "000", DAEMON_PROGRESS),
 	SCENARIO(daemon_does_the_work, "0100", DAEMON_PROGRESS),
 	SCENARIO(without_io_uring, "0112", .node.setting = "engine.io_uring=no"),

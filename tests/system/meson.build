@@ -32,12 +32,12 @@ system_tests = {
   'launchers': true,
   'leftovers': true,
   'lifetimes': true,
+  'limits': true,
   'memory': false,
   'messages': true,
   'mismatches': true,
   'numbers': true,
   'ordering': true,
-  'outages': true,
   'requests': true,
   'stalls': true,
   'strays': true,
@@ -45,7 +45,7 @@ system_tests = {
 }
 
 # CI leaves these out of its sanitized pass, for time.
-long_tests = ['collectives', 'idle', 'memory', 'outages', 'stalls']
+long_tests = ['collectives', 'idle', 'memory', 'stalls']
 
 foreach name, parallel : system_tests
   program = executable(

@@ -1,7 +1,9 @@
 /* Sends and receives: matching, short receives, groups and the stated limits. */
+#include "tests/system/harness/cores.h"
 #include "tests/system/harness/trial.h"
 
 #define LARGE_BYTES ((size_t)RAIL_EAGER_BYTES * 3 + 1)
+#define SMALL_BYTES 2200
 
 static int send_buffer(const struct rank *self, const struct buffer *buffer, int peer, uint64_t tag,
 		       rail_request **request)
@@ -331,7 +333,67 @@ static void pending_messages_are_limited(struct rank *self)
 	buffer_free(&buffer);
 }
 
+static void pass_one(const struct rank *self, int sender, size_t bytes, uint64_t tag)
+{
+	rail_received received;
+	rail_options options = { .size = sizeof(options),
+				 .flags = RAIL_ALLOW_SHORT,
+				 .received = &received };
+	char data[SMALL_BYTES];
+
+	if (self->rank == sender) {
+		pattern_fill(data, bytes, tag);
+		CHECK_OK(rail_send(self->comm, data, bytes, RAIL_U8, 1 - sender, tag, NULL, NULL));
+		return;
+	}
+	CHECK_OK(rail_recv(self->comm, data, sizeof(data), RAIL_U8,
+			   tag % 3 ? sender : RAIL_ANY_SOURCE, tag, &options, NULL));
+	CHECK_EQUAL(received.source, sender);
+	CHECK_EQUAL(received.count, bytes);
+	pattern_check(data, bytes, tag);
+}
+
+/* Most of these end within the call. The sizes run from inside an entry to several arena cells. */
+static void blocking_receives_pass_over_other_tags(struct rank *self)
+{
+	for (size_t bytes = 0; bytes <= SMALL_BYTES; bytes += 17) {
+		int sender = (int)(bytes % 2);
+
+		for (uint64_t i = 0; i < 3; i++) {
+			uint64_t tag = self->rank == sender ? i : (i + bytes) % 3;
+
+			pass_one(self, sender, bytes >> tag, tag);
+		}
+	}
+}
+
+/* Both directions stage at one of the two ranks, in turn and at once. */
+static void transfers_cross(struct rank *self)
+{
+	int peer = 1 - self->rank;
+
+	for (uint64_t i = 0; i < 12; i++) {
+		size_t bytes = i % 3 ? LARGE_BYTES : 2 * MIB + 1;
+		struct buffer out = buffer_new(self, i / 2 % 2 ? SHARED : PRIVATE, bytes);
+		struct buffer in = buffer_new(self, i / 2 % 2 ? SHARED : PRIVATE, bytes);
+		rail_request *request = NULL;
+
+		pattern_fill(out.data, bytes, 2 * i + (uint64_t)self->rank);
+		if (i % 2 || self->rank == 0)
+			CHECK_OK(send_buffer(self, &out, peer, 0, i % 2 ? &request : NULL));
+		CHECK_OK(recv_buffer(self, &in, peer, 0, NULL));
+		if (request)
+			CHECK_OK(rail_wait(request));
+		else if (self->rank == 1)
+			CHECK_OK(send_buffer(self, &out, peer, 0, NULL));
+		check_and_free(&in, 2 * i + (uint64_t)peer);
+		buffer_free(&out);
+	}
+}
+
 static const struct scenario scenarios[] = {
+	SCENARIO(transfers_cross, "00", BOUND_TO(TWO_CORES)),
+	PAIR_HERE_AND_ACROSS(blocking_receives_pass_over_other_tags),
 	PAIR_HERE_AND_ACROSS(every_size_and_memory),
 	PAIR_HERE_AND_ACROSS(every_size_and_memory, DAEMON_PROGRESS),
 	PAIR_HERE_AND_ACROSS(order_holds_within_a_tag),

@@ -94,6 +94,24 @@ test_without_a_config_one_user_leaves_room_for_another() {
 	has err 'held by tenant uid-61001 \(3\), job own of uid 61002 \(1\); raise budget.clients'
 }
 
+test_one_user_leaves_descriptors_for_another() {
+	local hoard=()
+
+	need_users
+	ulimit -n 256 # jobs may take 192
+	serve_config </dev/null
+	for _ in {1..139}; do
+		hoard+=(alloc=4096)
+	done
+	exits_with "$OVER_LIMIT" "${alice[@]}" "$OCCUPANT" "${hoard[@]}" alloc=4096
+	has err 'descriptors of tenant uid-61001: need 1, limit 144.*raise tenant.uid-61001.descriptors'
+	eventually shows "$(tenant uid-61001).quotas.descriptors == {used: 0, limit: 144}"
+	occupy hoarder "${alice[@]}" "$OCCUPANT" "${hoard[@]}"
+	exits_with 0 "${bob[@]}" "$OCCUPANT" alloc=4096
+	railctl upgrade
+	now_shows "$(tenant uid-61001).quotas.descriptors.used == 144"
+}
+
 test_the_daemons_own_user_may_take_everything() {
 	serve_config budget.communicators=4 </dev/null
 	exits_with 0 "$OCCUPANT" join join join join

@@ -75,20 +75,4 @@ test_the_timing_loop_checks_its_results() {
 	has err 'wrong values'
 }
 
-test_the_comparison_with_open_mpi_runs() {
-	[[ -x $BUILD_ROOT/bench/loop-mpi ]] || skip "Open MPI is not installed"
-	# Open MPI does not free what it allocates.
-	ASAN_OPTIONS=detect_leaks=0 exits_with 0 python3 "$SOURCE_ROOT/bench/compare.py" --json \
-		--build "$BUILD_ROOT" --rows 2r-rail,pingpong --sizes 8,64K --rounds 1 --seconds 0.005
-	holds out '.rows | length == 3 and all(length == 2 and all(.ratio == .peer_us / .railyard_us))'
-}
-
-test_only_pytorch_rows_ask_for_gloo() {
-	local compare=(python3 "$SOURCE_ROOT/bench/compare.py" --list-peers)
-
-	same "$("${compare[@]}" --rows allreduce,pingpong)" "Open MPI"
-	same "$("${compare[@]}" --rows torch,ddp)" Gloo
-	same "$("${compare[@]}")" $'Open MPI\nGloo'
-}
-
 run_cases

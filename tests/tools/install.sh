@@ -53,6 +53,9 @@ test_a_linked_program_just_runs() {
 		pkg-config --define-prefix --cflags --libs railyard)
 	cc ${SANITIZE:+"-fsanitize=$SANITIZE"} "$SOURCE_ROOT/examples/allreduce.c" -o allreduce \
 		"${flags[@]}" "-Wl,-rpath,$prefix/lib"
+	cc ${SANITIZE:+"-fsanitize=$SANITIZE"} "$SOURCE_ROOT/tests/tools/headers.c" -o headers \
+		"${flags[@]}" "-Wl,-rpath,$prefix/lib"
+	./headers
 
 	mkdir -m 700 runtime
 	export XDG_RUNTIME_DIR=$PWD/runtime RAIL_IDLE_EXIT=1s RAIL_LAUNCH_ID=by-hand WORLD_SIZE=2

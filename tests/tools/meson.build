@@ -4,9 +4,17 @@ corrupter = shared_module(
   dependencies: librail.partial_dependency(includes: true),
 )
 
+lazy_loop = executable(
+  'loop-lazy',
+  'lazy_library.c',
+  include_directories: root_include,
+  link_whole: timing_loop,
+)
+
 tools_environment = {
   'BUILD_ROOT': meson.project_build_root(),
   'CORRUPTER': corrupter.full_path(),
+  'CUDA_STAND_IN': nvcc.found() ? cuda_stand_in_dir : '',
   'EXAMPLE': example_allreduce.full_path(),
   'INSTALL_PREFIX': get_option('prefix'),
   'RAILCTL': railctl.full_path(),
@@ -17,8 +25,10 @@ tools_environment = {
 
 tools_under_test = [
   corrupter,
+  cuda_stand_in,
   example_allreduce,
   installed_targets,
+  lazy_loop,
   libnccl,
   nccl_net_plugin,
   railctl,
@@ -26,7 +36,7 @@ tools_under_test = [
   timing_programs,
 ]
 
-foreach name : ['bench', 'install', 'per-user', 'run', 'status', 'usage']
+foreach name : ['bench', 'bench-gpu', 'bench-one-sided', 'compare', 'install', 'per-user', 'run', 'status', 'usage']
   test(
     'railctl-' + name,
     find_program(name + '.sh'),

@@ -49,11 +49,23 @@ test_bad_bench_flags() {
 	refuses '-i takes a size' bench allreduce -i 0
 	refuses '-d takes int8.* or all' bench allreduce -d float128
 	refuses 'need an integer type' bench allreduce -o xor
-	refuses 'rail or malloc' bench allreduce --memory gpu
+	refuses 'rail, malloc, device or cudamalloc' bench allreduce --memory gpu
 	refuses '-g can only be 1' bench allreduce -g 8
 	refuses '-q is not a known flag' bench allreduce -q
 	refuses 'the last is rank 1' run -n 2 -- railctl bench broadcast -r 2
 	refuses 'even number' run -n 3 -- railctl bench pingpong
+}
+
+test_bad_one_sided_bench_flags() {
+	refuses '--hidden does not apply to put' bench put --hidden 8
+	refuses '--datatype does not apply to moe' bench moe -d half
+	refuses '--pressure does not apply to allreduce' bench allreduce --pressure 1
+	refuses '--team needs a --kind' bench barrier --team node
+	refuses '-t can only be 1' bench allreduce -t 2
+	refuses '--contexts cannot exceed -t' bench signal --contexts 2
+	refuses 'checked and bounded' bench put --pressure 1 -N 0
+	refuses 'counting, flag or both' bench moe --gate door
+	refuses '--topk cannot exceed' bench moe --experts 4
 }
 
 run_cases

@@ -61,6 +61,12 @@ struct reply ask(int node, const char *const *arguments)
 	return ask_as(geteuid(), node, arguments);
 }
 
+struct reply inspect(int node, const char *command)
+{
+	return run_railctl(geteuid(),
+			   WORDS("railctl", command, "--dir", node_dir(node), "--timeout=20"));
+}
+
 static bool says(const struct reply *reply, const char *verdict, const char *const *words)
 {
 	json_t *answer = json_loads(reply->text, 0, NULL);

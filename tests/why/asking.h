@@ -19,13 +19,16 @@ enum {
 
 struct reply {
 	int status;
-	char text[8192]; /* standard output and error */
+	char text[65536]; /* standard output and error */
 };
 
 /* After the defaults, a threshold of 0.2 s and ample patience, which `arguments` may override. */
 struct reply ask(int node, const char *const *arguments);
 /* The same, as another user. */
 struct reply ask_as(uid_t uid, int node, const char *const *arguments);
+
+/* Another of railctl's commands, with no flags. */
+struct reply inspect(int node, const char *command);
 
 /* Awaits the verdict on JOB, with this exit status and a sentence that has each of the words. */
 void expect_on(int node, const char *option, int status, const char *verdict,

@@ -226,6 +226,41 @@ static void a_cap_on_a_third_node_holds_no_message(UNUSED void **state)
 	expect(HEALTH_STUCK, VERDICT_STALLED, "every rank present");
 }
 
+static struct domain_fact *await_signal(uint32_t rank, uint32_t suspect)
+{
+	struct domain_fact *domain = facts_add(&facts, FACT_DOMAIN);
+
+	*domain = (struct domain_fact){
+		.communicator = 1, .rank = rank, .waited_ns = LONG_NS, .awaited = suspect
+	};
+	fault_set(&domain->stall, FAULT_TIMEOUT, "signal %u", 7 + rank);
+	return domain;
+}
+
+static void one_sided_waits_are_followed(UNUSED void **state)
+{
+	begin(4);
+	await_signal(0, 2);
+	expect(HEALTH_STUCK, VERDICT_ABSENT,
+	       "rank 2 (node b, pid 102), which has nothing under way (signal 7)");
+	block(2, 2, OP_RECV, 3);
+	expect(HEALTH_STUCK, VERDICT_ABSENT, "rank 3 (node b, pid 103), which has not posted");
+
+	/* Ranks that suspect each other are in a cycle only if nobody else could signal. */
+	begin(3);
+	await_signal(0, 1);
+	await_signal(1, 0);
+	expect(HEALTH_STUCK, VERDICT_ABSENT, "rank 2 (node b, pid 102)");
+	assert_int_equal(found.pids[0], FIRST_PID + 2);
+	block(2, 2, OP_RECV, 0);
+	expect(HEALTH_STUCK, VERDICT_CYCLE, "a one-sided call by rank 1 on communicator tp0");
+
+	begin(2);
+	await_signal(0, 1);
+	await_signal(1, 0)->is_busy = true;
+	expect(HEALTH_STUCK, VERDICT_STALLED, "has waited 31 s (signal 7)");
+}
+
 static void first_death_and_its_cause(UNUSED void **state)
 {
 	begin(3);
@@ -398,6 +433,7 @@ int main(void)
 		cmocka_unit_test(everyone_present),
 		cmocka_unit_test(a_message_on_its_way_is_no_cycle),
 		cmocka_unit_test(a_cap_on_a_third_node_holds_no_message),
+		cmocka_unit_test(one_sided_waits_are_followed),
 		cmocka_unit_test(first_death_and_its_cause),
 		cmocka_unit_test(stragglers),
 		cmocka_unit_test(largest_pipeline_and_ring),

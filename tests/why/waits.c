@@ -1,5 +1,6 @@
 /* Jobs that wait, on real daemons: those that are stuck, those that are slow, and those that are
  * well. */
+#include <railyard/rma.h>
 #include <stdlib.h>
 
 #include "tests/why/ranks.h"
@@ -41,6 +42,53 @@ static void absent(const struct scenario *scenario)
 	job_wait(job);
 	expect(job, HEALTHY, "finished", WORDS("no failure"));
 	CHECK_WORDS(ask(0, WORDS(NULL)).text, "no job");
+}
+
+/* Rank 0 waits for a signal that rank 1 sends after a barrier, which rank 2 is late for. */
+static void signal_after_a_barrier(struct rank *self)
+{
+	const rail_rma_options options = {
+		.size = sizeof(options), .contexts = 2, .signals = 3, .barriers = 1
+	};
+	rail_rma *rma;
+
+	CHECK_OK(rail_rma_create(self->comm, &options, &rma));
+	if (self->rank == 2)
+		CHECK_OK(rail_signal(rma, 0, rail_in_world(0), rail_weak(1, 1)));
+	if (self->rank == 0)
+		CHECK_OK(rail_signal_wait(rma, 0, 1, 1, 64));
+	stage_reach(self->job, READY);
+	if (self->rank == 2)
+		stage_await(self->job, GO, 1);
+	if (self->rank == 0)
+		CHECK_OK(rail_signal_wait(rma, 0, 2, 1, 64));
+	else
+		CHECK_OK(rail_team_barrier(rma, 0, 0, RAIL_TEAM_NODE, RAIL_BARRIER_COUNTING));
+	if (self->rank == 1)
+		CHECK_OK(rail_signal(rma, 0, rail_in_world(0), rail_weak(2, 1)));
+	linger(self);
+	CHECK_OK(rail_rma_destroy(rma));
+}
+
+static void one_sided_wait_shows_everywhere(const struct scenario *scenario)
+{
+	struct job *job = start_until_ready(scenario);
+
+	expect(job, STUCK, "absent",
+	       WORDS("a one-sided call by rank 1", "barrier 0",
+		     text_of("%s, which has nothing under way", named(job, 2, 2))));
+	AWAIT(*status_text(0, COMM_FIELD("stall")));
+	CHECK_WORDS(status_text(0, COMM_FIELD("stall")), "rank 0 has waited", "signal 2");
+	CHECK_EQUAL(status_number(0, COMM_FIELD("domains.0.awaited")), 1);
+	CHECK_EQUAL(status_number(0, "budgets.signals.used"), 8);
+	CHECK_EQUAL(status_number(1, "jobs.0.one_sided_taken"), 2);
+	CHECK_WORDS(inspect(0, "status").text, "STALLED", "of rank 0: contexts 2, slots 8",
+		    "for rank 1");
+	CHECK_WORDS(inspect(0, "top").text, "STALL");
+	AWAIT(strstr(inspect(0, "metrics").text, "railyard_domain_wait_seconds{tenant="));
+	stage_reach(job, GO);
+	expect(job, HEALTHY, "running", WORDS("nothing is stalled"));
+	stage_reach(job, OVER);
 }
 
 /* The last rank's node has met the others, in an earlier communicator. */
@@ -232,6 +280,7 @@ static void straggler(const struct scenario *scenario)
 static const struct scenario scenarios[] = {
 	DRIVEN(absent, "00", .main = last_rank_skips_the_third_sum, NAMED),
 	DRIVEN(absent, "0102", .main = last_rank_skips_the_third_sum, NAMED),
+	DRIVEN(one_sided_wait_shows_everywhere, "011", .main = signal_after_a_barrier, NAMED),
 	DRIVEN(absent_at_the_join, "012", .main = last_rank_skips_the_join, NAMED, .unjoined = true,
 	       .variant = "first"),
 	DRIVEN(absent_at_the_join, "012", .main = last_rank_skips_the_join, NAMED,

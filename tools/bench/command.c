@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "base/element.h"
+#include "tools/bench/one_sided/trial.h"
 #include "tools/bench/report.h"
 #include "tools/cli.h"
 
@@ -16,24 +17,16 @@ struct bench {
 	bool any_wrong;
 };
 
-static bool is_launched(void)
-{
-	static const char *const rank_variables[] = { "RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK",
-						      "PMIX_RANK", "SLURM_PROCID" };
-
-	for (size_t i = 0; i < ARRAY_SIZE(rank_variables); i++)
-		if (getenv(rank_variables[i]))
-			return true;
-	return false;
-}
-
-/* Passes on a library call's result, printing its error. */
+/* Passes on the result of a call to the library or the device, printing its error. */
 static int explain(const struct bench *bench, int result)
 {
+	const struct fault *on_device = &bench->rig.device.fault;
+	const char *text = on_device->code ? on_device->text : rail_last_error();
+
 	if (result < 0 && bench->rig.call.comm)
-		cli_error("rank %d: %s", bench->rig.call.rank, rail_last_error());
+		cli_error("rank %d: %s", bench->rig.call.rank, text);
 	else if (result < 0)
-		cli_error("%s", rail_last_error());
+		cli_error("%s", text);
 	return result;
 }
 
@@ -58,11 +51,16 @@ static int allocate_buffer(struct bench *bench, char **buffer)
 {
 	size_t bytes =
 		bench->settings.max_bytes + (bench->settings.misalignment + 1) * sizeof(double);
+	enum buffer_source source = bench->settings.memory;
 	void *memory = NULL;
 	int r;
 
-	if (!bench->settings.use_malloc) {
-		r = explain(bench, rail_mem_alloc(bench->client, bytes, RAIL_MEM_HOST, &memory));
+	if (source == FROM_RAIL || source == FROM_RAIL_ON_DEVICE) {
+		rail_mem_kind kind = source == FROM_RAIL ? RAIL_MEM_HOST : RAIL_MEM_DEVICE;
+
+		r = explain(bench, rail_mem_alloc(bench->client, bytes, kind, &memory));
+	} else if (source == FROM_CUDA_MALLOC) {
+		r = explain(bench, device_allocate(&bench->rig.device, bytes, &memory));
 	} else {
 		r = -posix_memalign(&memory, (size_t)getpagesize(), bytes);
 		if (r < 0)
@@ -72,6 +70,29 @@ static int allocate_buffer(struct bench *bench, char **buffer)
 	}
 	*buffer = memory;
 	return r;
+}
+
+static int equip_gpu(struct bench *bench)
+{
+	struct rig *rig = &bench->rig;
+	int r = explain(bench, device_open(&rig->device, bench->settings.gpu, rig->call.rank));
+
+	if (r < 0)
+		return r;
+	rig->window = malloc(WINDOW_BYTES);
+	if (!rig->window) {
+		cli_error("out of memory");
+		return -ENOMEM;
+	}
+	rig->on_stream = (rail_options){ .size = sizeof(rig->on_stream),
+					 .flags = RAIL_ON_STREAM,
+					 .stream = rig->device.stream };
+	if (bench->settings.operation->traits & TRAIT_SLICES)
+		rig->on_stream.flags |= RAIL_IN_SLICES;
+	rig->call.plain_options = &rig->on_stream;
+	rig->call.options.flags |= rig->on_stream.flags;
+	rig->call.options.stream = rig->device.stream;
+	return 0;
 }
 
 static int equip(struct bench *bench)
@@ -97,7 +118,9 @@ static int equip(struct bench *bench)
 		cli_error("out of memory");
 		return -ENOMEM;
 	}
-	r = allocate_buffer(bench, &rig->buffers[0]);
+	r = settings_use_gpu(&bench->settings) ? equip_gpu(bench) : 0;
+	if (r >= 0)
+		r = allocate_buffer(bench, &rig->buffers[0]);
 	return r < 0 ? r : allocate_buffer(bench, &rig->buffers[1]);
 }
 
@@ -109,10 +132,14 @@ static void release(struct bench *bench)
 		rail_comm_destroy(rig->call.comm);
 	if (bench->client)
 		rail_detach(bench->client);
-	if (bench->settings.use_malloc) {
-		free(rig->buffers[0]);
-		free(rig->buffers[1]);
+	for (size_t i = 0; i < ARRAY_SIZE(rig->buffers); i++) {
+		if (bench->settings.memory == FROM_MALLOC)
+			free(rig->buffers[i]);
+		else if (bench->settings.memory == FROM_CUDA_MALLOC)
+			device_free(&rig->device, rig->buffers[i]);
 	}
+	device_close(&rig->device);
+	free(rig->window);
 	free(rig->gathered);
 	free(rig->call.counts);
 	free(rig->call.offsets);
@@ -140,13 +167,6 @@ static int measure_size(struct bench *bench, uint64_t bytes)
 	return 0;
 }
 
-static uint64_t next_size(const struct settings *settings, uint64_t bytes)
-{
-	if (settings->step_factor > 1)
-		return MAX(bytes * settings->step_factor, 1);
-	return bytes + settings->step_bytes;
-}
-
 static int sweep_roots_and_sizes(struct bench *bench)
 {
 	const struct settings *settings = &bench->settings;
@@ -157,7 +177,7 @@ static int sweep_roots_and_sizes(struct bench *bench)
 		if (settings->root != EVERY_ROOT && settings->root != (uint64_t)call->root)
 			continue;
 		for (uint64_t bytes = settings->min_bytes; bytes <= settings->max_bytes && r >= 0;
-		     bytes = next_size(settings, bytes))
+		     bytes = settings_next_size(settings, bytes))
 			r = measure_size(bench, bytes);
 	}
 	return r;
@@ -186,20 +206,40 @@ static int sweep(struct bench *bench)
 	return 0;
 }
 
+static int run_trial(struct bench *bench)
+{
+	const struct call *call = &bench->rig.call;
+	struct trial trial = { .settings = &bench->settings,
+			       .report = &bench->report,
+			       .client = bench->client,
+			       .comm = call->comm,
+			       .rank = (uint32_t)call->rank,
+			       .ranks = (uint32_t)call->ranks };
+	int r = trial_run(&trial);
+
+	bench->any_wrong |= trial.any_wrong;
+	bench->rig.saw_wrong |= trial.saw_wrong;
+	return r;
+}
+
 static int perform(struct bench *bench)
 {
 	const struct settings *settings = &bench->settings;
 	const struct call *call = &bench->rig.call;
+	bool is_trial = settings->trial.kind != TRIAL_NONE;
 
 	if (join(bench) < 0)
 		return EXIT_FAILURE;
 	if (settings_fit(settings, call->ranks) < 0)
 		return EXIT_USAGE;
-	if (equip(bench) < 0 ||
-	    (call->rank == 0 && report_begin(&bench->report, settings, call->ranks) < 0))
+	if (!is_trial && equip(bench) < 0)
+		return EXIT_FAILURE;
+	if (call->rank == 0 &&
+	    report_begin(&bench->report, settings, call->ranks,
+			 bench->rig.device.gpu ? bench->rig.device.gpu->info.name : NULL) < 0)
 		return EXIT_FAILURE;
 	for (uint64_t cycle = 0; !settings->cycles || cycle < settings->cycles; cycle++)
-		if (sweep(bench) < 0)
+		if ((is_trial ? run_trial(bench) : sweep(bench)) < 0)
 			return EXIT_FAILURE;
 	if (call->rank == 0 && report_end(&bench->report) < 0)
 		return EXIT_FAILURE;
@@ -218,7 +258,7 @@ int bench_main(int argc, char **argv)
 
 	if (status)
 		return status == SETTINGS_HELP_SHOWN ? EXIT_SUCCESS : EXIT_USAGE;
-	if (!is_launched()) {
+	if (!cli_is_launched()) {
 		cli_error("bench is one rank of a job, so it needs a launcher. Try: "
 			  "railctl run -n 2 -- railctl bench %s",
 			  bench.settings.operation->name);

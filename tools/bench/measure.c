@@ -26,26 +26,52 @@ static struct stretch output_of(const struct call *call, int index)
 				 block->count, block->source, block->first };
 }
 
-static int check_once(struct rig *rig, bool in_place, uint64_t *wrong)
-{
-	const struct call *call = &rig->call;
-	rail_request *request;
-	int r;
+enum pass {
+	FILL,
+	SPOIL,
+	COUNT_WRONG,
+};
 
-	rig->pattern.round++;
-	for (int i = 0; i < call->block_count; i++)
-		pattern_spoil(&rig->pattern, output_of(call, i));
-	pattern_fill(&rig->pattern, input_of(call));
-	r = rig->settings->operation->post(call, rig->settings->blocking ? NULL : &request);
-	if (r >= 0 && !rig->settings->blocking)
-		r = rail_wait(request);
-	if (r < 0)
-		return r;
-	for (int i = 0; i < call->block_count; i++)
-		*wrong += pattern_count_wrong(&rig->pattern, output_of(call, i));
-	if (!in_place)
-		*wrong += pattern_count_wrong(&rig->pattern, input_of(call));
-	return 0;
+static void pass_on_host(struct rig *rig, enum pass pass, struct stretch stretch, uint64_t *wrong)
+{
+	if (pass == FILL)
+		pattern_fill(&rig->pattern, stretch);
+	else if (pass == SPOIL)
+		pattern_spoil(&rig->pattern, stretch);
+	else
+		*wrong += pattern_count_wrong(&rig->pattern, stretch);
+}
+
+static int pass_over(struct rig *rig, enum pass pass, struct stretch stretch, uint64_t *wrong)
+{
+	uint64_t size = rail_type_size(rig->call.type), most = WINDOW_BYTES / MAX(size, 1);
+	int r = 0;
+
+	if (!rig->device.gpu) {
+		pass_on_host(rig, pass, stretch, wrong);
+		return 0;
+	}
+	for (uint64_t done = 0; done < stretch.count && r >= 0; done += most) {
+		struct stretch piece = { rig->window, MIN(stretch.count - done, most),
+					 stretch.source, stretch.first + done };
+		char *on_gpu = (char *)stretch.data + done * size;
+
+		if (pass == COUNT_WRONG)
+			r = device_copy(&rig->device, piece.data, on_gpu, piece.count * size);
+		pass_on_host(rig, pass, piece, wrong);
+		if (pass != COUNT_WRONG)
+			r = device_copy(&rig->device, on_gpu, piece.data, piece.count * size);
+	}
+	return r;
+}
+
+static int pass_over_outputs(struct rig *rig, enum pass pass, uint64_t *wrong)
+{
+	int r = 0;
+
+	for (int i = 0; i < rig->call.block_count && r >= 0; i++)
+		r = pass_over(rig, pass, output_of(&rig->call, i), wrong);
+	return r;
 }
 
 static int post_iteration(const struct rig *rig, rail_request **request)
@@ -94,16 +120,103 @@ static int repeat_overlapped(const struct rig *rig, uint64_t iterations)
 	return error;
 }
 
-static int time_calls(struct rig *rig, double *time_us)
+/* A failure releases the stream, and shows only on the communicator. */
+static int finish_stream(struct rig *rig)
+{
+	int r = device_finish(&rig->device);
+
+	return r < 0 ? r : rail_comm_check(rig->call.comm);
+}
+
+static int repeat_on_stream(struct rig *rig, uint64_t iterations)
+{
+	int r = 0;
+
+	for (uint64_t i = 0; i < iterations && r >= 0; i++) {
+		r = post_iteration(rig, NULL);
+		if (r >= 0 && rig->settings->blocking)
+			r = device_finish(&rig->device);
+	}
+	return r < 0 ? r : finish_stream(rig);
+}
+
+static int repeat(struct rig *rig, uint64_t iterations)
+{
+	if (rig->device.gpu)
+		return repeat_on_stream(rig, iterations);
+	return (rig->settings->blocking ? repeat_blocking : repeat_overlapped)(rig, iterations);
+}
+
+/* With no iterations, it captures one call that is not a group. */
+static int capture(struct rig *rig, uint64_t iterations)
+{
+	int ended, r = device_begin_capture(&rig->device);
+
+	if (r < 0)
+		return r;
+	r = iterations ? repeat_blocking(rig, iterations)
+		       : rig->settings->operation->post(&rig->call, NULL);
+	ended = device_end_capture(&rig->device);
+	if (r < 0)
+		rig->device.fault.code = 0;
+	return r < 0 ? r : ended;
+}
+
+static int replay(struct rig *rig, uint64_t launches)
+{
+	int r = 0;
+
+	for (uint64_t i = 0; i < launches && r >= 0; i++)
+		r = device_launch_graph(&rig->device);
+	return r < 0 ? r : finish_stream(rig);
+}
+
+static int call_once(struct rig *rig)
 {
 	const struct settings *settings = rig->settings;
-	int (*repeat)(const struct rig *, uint64_t) =
-		settings->blocking ? repeat_blocking : repeat_overlapped;
-	uint64_t calls = settings->iterations * settings->group_size, start_ns;
+	bool has_request = !settings->blocking && !rig->device.gpu;
+	rail_request *request = NULL;
 	int r;
 
-	pattern_fill(&rig->pattern, input_of(&rig->call));
-	r = repeat(rig, settings->warmups);
+	if (settings->graph_launches)
+		return replay(rig, 1);
+	r = settings->operation->post(&rig->call, has_request ? &request : NULL);
+	if (r >= 0 && has_request)
+		r = rail_wait(request);
+	return r >= 0 && rig->device.gpu ? finish_stream(rig) : r;
+}
+
+static int check_once(struct rig *rig, bool in_place, uint64_t *wrong)
+{
+	int r;
+
+	rig->pattern.round++;
+	r = pass_over_outputs(rig, SPOIL, wrong);
+	if (r >= 0)
+		r = pass_over(rig, FILL, input_of(&rig->call), wrong);
+	if (r >= 0)
+		r = call_once(rig);
+	if (r >= 0)
+		r = pass_over_outputs(rig, COUNT_WRONG, wrong);
+	if (r >= 0 && !in_place)
+		r = pass_over(rig, COUNT_WRONG, input_of(&rig->call), wrong);
+	return r;
+}
+
+static int time_calls(struct rig *rig, struct measurement *own)
+{
+	const struct settings *settings = rig->settings;
+	uint64_t launches = settings->graph_launches, start_ns;
+	double calls = (double)(settings->iterations * settings->group_size);
+	int r = pass_over(rig, FILL, input_of(&rig->call), &own->wrong);
+
+	if (r >= 0)
+		r = repeat(rig, settings->warmups);
+	if (r >= 0 && launches)
+		r = capture(rig, settings->iterations);
+	/* A graph's first launch also uploads it. */
+	if (r >= 0 && launches && settings->warmups)
+		r = replay(rig, 1);
 	if (r >= 0)
 		r = rail_barrier(rig->call.comm, NULL, NULL);
 	if (r < 0)
@@ -111,8 +224,9 @@ static int time_calls(struct rig *rig, double *time_us)
 	if (settings->operation->traits & TRAIT_ROUND_TRIP)
 		calls *= 2;
 	start_ns = clock_now_ns();
-	r = repeat(rig, settings->iterations);
-	*time_us = (double)(clock_now_ns() - start_ns) / NS_PER_US / (double)calls;
+	r = launches ? replay(rig, launches) : repeat(rig, settings->iterations);
+	own->time_us =
+		(double)(clock_now_ns() - start_ns) / NS_PER_US / calls / (double)MAX(launches, 1);
 	return r;
 }
 
@@ -140,12 +254,15 @@ int measure(struct rig *rig, bool in_place, struct measurement *result)
 	int r;
 
 	place_buffers(rig, in_place);
-	r = time_calls(rig, &own.time_us);
+	r = time_calls(rig, &own);
 	/* A rank that began to check would take the CPU from one that is still being timed. */
 	if (r >= 0)
 		r = rail_barrier(rig->call.comm, NULL, NULL);
+	if (r >= 0 && rig->settings->graph_launches && rig->settings->checks)
+		r = capture(rig, 0);
 	for (uint64_t i = 0; i < rig->settings->checks && r >= 0; i++)
 		r = check_once(rig, in_place, &own.wrong);
+	device_drop_graph(&rig->device);
 	if (r >= 0)
 		r = rail_allgather(rig->call.comm, &own, rig->gathered, sizeof(own), RAIL_U8, NULL,
 				   NULL);

@@ -173,18 +173,20 @@ static int post_reduce(const struct call *c, rail_request **request)
 
 static int post_broadcast(const struct call *c, rail_request **request)
 {
-	return rail_broadcast(c->comm, c->send, c->recv, c->count, c->type, c->root, NULL, request);
+	return rail_broadcast(c->comm, c->send, c->recv, c->count, c->type, c->root,
+			      c->plain_options, request);
 }
 
 static int post_allgather(const struct call *c, rail_request **request)
 {
-	return rail_allgather(c->comm, c->send, c->recv, c->count, c->type, NULL, request);
+	return rail_allgather(c->comm, c->send, c->recv, c->count, c->type, c->plain_options,
+			      request);
 }
 
 static int post_allgatherv(const struct call *c, rail_request **request)
 {
-	return rail_allgatherv(c->comm, c->send, c->recv, c->counts, c->offsets, c->type, NULL,
-			       request);
+	return rail_allgatherv(c->comm, c->send, c->recv, c->counts, c->offsets, c->type,
+			       c->plain_options, request);
 }
 
 static int post_reduce_scatter(const struct call *c, rail_request **request)
@@ -195,38 +197,41 @@ static int post_reduce_scatter(const struct call *c, rail_request **request)
 
 static int post_alltoall(const struct call *c, rail_request **request)
 {
-	return rail_alltoall(c->comm, c->send, c->recv, c->count, c->type, NULL, request);
+	return rail_alltoall(c->comm, c->send, c->recv, c->count, c->type, c->plain_options,
+			     request);
 }
 
 static int post_alltoallv(const struct call *c, rail_request **request)
 {
 	return rail_alltoallv(c->comm, c->send, c->counts, c->offsets, c->recv, c->counts,
-			      c->offsets, c->type, NULL, request);
+			      c->offsets, c->type, c->plain_options, request);
 }
 
 static int post_gather(const struct call *c, rail_request **request)
 {
-	return rail_gather(c->comm, c->send, c->recv, c->count, c->type, c->root, NULL, request);
+	return rail_gather(c->comm, c->send, c->recv, c->count, c->type, c->root, c->plain_options,
+			   request);
 }
 
 static int post_scatter(const struct call *c, rail_request **request)
 {
-	return rail_scatter(c->comm, c->send, c->recv, c->count, c->type, c->root, NULL, request);
+	return rail_scatter(c->comm, c->send, c->recv, c->count, c->type, c->root, c->plain_options,
+			    request);
 }
 
 static int post_barrier(const struct call *c, rail_request **request)
 {
-	return rail_barrier(c->comm, NULL, request);
+	return rail_barrier(c->comm, c->plain_options, request);
 }
 
 static int send_to(const struct call *c, int peer)
 {
-	return rail_send(c->comm, c->send, c->count, c->type, peer, 0, NULL, NULL);
+	return rail_send(c->comm, c->send, c->count, c->type, peer, 0, c->plain_options, NULL);
 }
 
 static int receive_from(const struct call *c, int peer)
 {
-	return rail_recv(c->comm, c->recv, c->count, c->type, peer, 0, NULL, NULL);
+	return rail_recv(c->comm, c->recv, c->count, c->type, peer, 0, c->plain_options, NULL);
 }
 
 static int post_sendrecv(const struct call *c, rail_request **request)
@@ -258,9 +263,9 @@ static int post_pingpong(const struct call *c, UNUSED rail_request **request)
 	}
 
 const struct operation operations[] = {
-	OPERATION(allreduce, TRAIT_IN_PLACE | TRAIT_REDUCES, 2),
-	OPERATION(reduce, TRAIT_IN_PLACE | TRAIT_REDUCES | TRAIT_ROOTED, 0),
-	OPERATION(broadcast, TRAIT_IN_PLACE | TRAIT_ROOTED, 0),
+	OPERATION(allreduce, TRAIT_IN_PLACE | TRAIT_SLICES | TRAIT_REDUCES, 2),
+	OPERATION(reduce, TRAIT_IN_PLACE | TRAIT_SLICES | TRAIT_REDUCES | TRAIT_ROOTED, 0),
+	OPERATION(broadcast, TRAIT_IN_PLACE | TRAIT_SLICES | TRAIT_ROOTED, 0),
 	OPERATION(allgather, TRAIT_IN_PLACE, 1),
 	OPERATION(allgatherv, TRAIT_IN_PLACE, 1),
 	OPERATION(reduce_scatter, TRAIT_IN_PLACE | TRAIT_REDUCES, 1),
@@ -271,6 +276,9 @@ const struct operation operations[] = {
 	OPERATION(barrier, TRAIT_NO_DATA, 0),
 	OPERATION(sendrecv, 0, 0),
 	OPERATION(pingpong, TRAIT_ROUND_TRIP, 0),
+	{ .name = "put", .traits = TRAIT_ROUND_TRIP },
+	{ .name = "signal", .traits = TRAIT_ROUND_TRIP },
+	{ .name = "moe" },
 	{ 0 },
 };
 

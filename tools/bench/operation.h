@@ -18,6 +18,7 @@ struct call {
 	rail_type type;
 	rail_op op;
 	rail_options options;
+	const rail_options *plain_options; /* for calls that do not reduce; may be NULL */
 	uint64_t *counts, *offsets;
 	struct block *blocks;
 
@@ -39,6 +40,8 @@ enum operation_trait {
 	TRAIT_NO_DATA = 8,
 	/* Pairs of ranks take turns, so calls always block, and half of one is reported. */
 	TRAIT_ROUND_TRIP = 16,
+	/* RAIL_IN_SLICES applies. */
+	TRAIT_SLICES = 32,
 };
 
 struct operation {
@@ -46,6 +49,7 @@ struct operation {
 	unsigned traits;
 	/* busbw / algbw is this times (ranks - 1) / ranks; zero for a ratio of one. */
 	unsigned bus_passes;
+	/* NULL for those that one_sided/ times. */
 	void (*lay_out)(struct call *call, uint64_t elements);
 	int (*post)(const struct call *call, rail_request **request);
 };

@@ -19,7 +19,7 @@ static const struct float_format formats[] = {
 };
 
 /* One step of splitmix64. */
-static uint64_t noise(uint64_t stream, uint64_t position)
+uint64_t pattern_noise(uint64_t stream, uint64_t position)
 {
 	uint64_t x = (position + (stream << 48) + 1) * 0x9e3779b97f4a7c15;
 
@@ -31,7 +31,8 @@ static uint64_t noise(uint64_t stream, uint64_t position)
 /* A rank's place in an order that starts elsewhere at each position. */
 static uint64_t turn_of(const struct pattern *pattern, int rank, uint64_t position)
 {
-	return (noise(RAIL_MAX_RANKS, position) / 2 + (uint64_t)rank) % (uint64_t)pattern->ranks;
+	return (pattern_noise(RAIL_MAX_RANKS, position) / 2 + (uint64_t)rank) %
+	       (uint64_t)pattern->ranks;
 }
 
 static unsigned scalar_of(int rank)
@@ -41,7 +42,7 @@ static unsigned scalar_of(int rank)
 
 static uint64_t integer_input(const struct pattern *pattern, int rank, uint64_t position)
 {
-	uint64_t bits = noise((uint64_t)rank, position);
+	uint64_t bits = pattern_noise((uint64_t)rank, position);
 
 	if (pattern->op == RAIL_PROD)
 		return bits | 1; /* odd factors never wrap to zero */
@@ -130,12 +131,13 @@ static double term(const struct pattern *pattern, int rank, uint64_t position, u
 
 	if (turn_of(pattern, rank, position) >= givers)
 		return 0;
-	return signed_amount(noise((uint64_t)rank, position), budget / givers);
+	return signed_amount(pattern_noise((uint64_t)rank, position), budget / givers);
 }
 
 static double factor(const struct pattern *pattern, int rank, uint64_t position)
 {
-	uint64_t bits = noise((uint64_t)rank, position), turn = turn_of(pattern, rank, position);
+	uint64_t bits = pattern_noise((uint64_t)rank, position),
+		 turn = turn_of(pattern, rank, position);
 	double magnitude = turn == 0 ? 3 : turn >= PRODUCT_GIVERS ? 1 : bits & 2 ? 2 : 0.5;
 
 	return bits % 2 ? -magnitude : magnitude;
@@ -167,7 +169,7 @@ static double averaged(const struct pattern *pattern, int rank, uint64_t positio
 	uint64_t reach = integer_reach(pattern->type);
 
 	if (!unit)
-		return signed_amount(noise(0, position), MIN(reach, 1024));
+		return signed_amount(pattern_noise(0, position), MIN(reach, 1024));
 	return (double)unit * term(pattern, rank, position, reach / unit);
 }
 
@@ -185,7 +187,7 @@ static double float_input(const struct pattern *pattern, int rank, uint64_t posi
 	case RAIL_PROD:
 		return factor(pattern, rank, position);
 	default:
-		return signed_amount(noise((uint64_t)rank, position), reach);
+		return signed_amount(pattern_noise((uint64_t)rank, position), reach);
 	}
 }
 
@@ -279,7 +281,7 @@ static uint64_t bits_at(const struct pattern *pattern, int source, uint64_t posi
 {
 	position += pattern->round;
 	if (!pattern->reduces)
-		return noise((uint64_t)source, position);
+		return pattern_noise((uint64_t)source, position);
 	return (source == PATTERN_REDUCED ? pattern->reduced
 					  : pattern->own)[position % PATTERN_PERIOD];
 }

@@ -36,6 +36,9 @@ struct stretch {
 	uint64_t first;
 };
 
+/* Bits that change with either argument. */
+uint64_t pattern_noise(uint64_t stream, uint64_t position);
+
 void pattern_prepare(struct pattern *pattern);
 void pattern_fill(const struct pattern *pattern, struct stretch stretch);
 /* Makes every element wrong. */

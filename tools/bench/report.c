@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/element.h"
+#include "tools/bench/one_sided/report.h"
 #include "tools/cli.h"
 
 #define REPORT_VERSION 1
@@ -11,11 +12,12 @@
 
 static const char *memory_name(const struct settings *settings)
 {
-	return settings->use_malloc ? "malloc" : "rail";
+	return buffer_source_names[settings->memory];
 }
 
-static void print_header(const struct settings *settings, int ranks)
+static void print_header(const struct report *report, int ranks)
 {
+	const struct settings *settings = report->settings;
 	static const char columns[] = "#%11s %12s %9s %7s %5s %9s %7s %7s %6s %9s %7s %7s %6s\n";
 	bool by_factor = settings->step_factor > 1;
 
@@ -29,6 +31,11 @@ static void print_header(const struct settings *settings, int ranks)
 	       by_factor ? settings->step_factor : settings->step_bytes,
 	       by_factor ? "factor" : "bytes", settings->warmups, settings->iterations,
 	       settings->group_size, settings->checks);
+	if (report->gpu_name)
+		printf("# rank 0 on %s, graph launches: %" PRIu64 "\n#\n", report->gpu_name,
+		       settings->graph_launches);
+	if (settings->operation->traits & TRAIT_NO_DATA)
+		puts("# --kind all times the one-sided barriers too, with percentiles.\n#");
 	printf("#%72s%31s\n", "out-of-place", "in-place");
 	printf(columns, "size", "count", "type", "redop", "root", "time", "algbw", "busbw",
 	       "#wrong", "time", "algbw", "busbw", "#wrong");
@@ -37,9 +44,10 @@ static void print_header(const struct settings *settings, int ranks)
 	fflush(stdout);
 }
 
-int report_begin(struct report *report, const struct settings *settings, int ranks)
+int report_begin(struct report *report, const struct settings *settings, int ranks,
+		 const char *gpu_name)
 {
-	*report = (struct report){ .settings = settings, .ranks = ranks };
+	*report = (struct report){ .settings = settings, .ranks = ranks, .gpu_name = gpu_name };
 	if (settings->json_path) {
 		report->file = fopen(settings->json_path, "we");
 		if (!report->file) {
@@ -49,8 +57,10 @@ int report_begin(struct report *report, const struct settings *settings, int ran
 	}
 	if (settings->json || report->file)
 		report->rows = json_array();
-	if (!settings->json)
-		print_header(settings, ranks);
+	if (!settings->json && settings->trial.kind != TRIAL_NONE)
+		report_tally_header(settings, ranks);
+	else if (!settings->json)
+		print_header(report, ranks);
 	return 0;
 }
 
@@ -75,6 +85,14 @@ static void tally(struct report *report, uint64_t bytes, const struct measuremen
 	report->busbw_count++;
 }
 
+void report_print_wrong(const struct report *report, uint64_t wrong)
+{
+	if (report->settings->checks)
+		printf(" %6" PRIu64, wrong);
+	else
+		printf(" %6s", "N/A");
+}
+
 static void print_half(const struct report *report, uint64_t bytes,
 		       const struct measurement *measured)
 {
@@ -84,14 +102,10 @@ static void print_half(const struct report *report, uint64_t bytes,
 	}
 	printf(" %9.*f %7.2f %7.2f", measured->time_us < 1e4 ? 2 : 0, measured->time_us,
 	       algbw_of(bytes, measured), busbw_of(report, bytes, measured));
-	if (report->settings->checks)
-		printf(" %6" PRIu64, measured->wrong);
-	else
-		printf(" %6s", "N/A");
+	report_print_wrong(report, measured->wrong);
 }
 
-/* Null says that nothing was checked. */
-static json_t *wrong_as_json(const struct report *report, uint64_t wrong)
+json_t *report_wrong_as_json(const struct report *report, uint64_t wrong)
 {
 	return report->settings->checks ? json_integer((json_int_t)wrong) : json_null();
 }
@@ -103,7 +117,7 @@ static json_t *half_as_json(const struct report *report, uint64_t bytes,
 		return json_null();
 	return json_pack("{sf sf sf so}", "time_us", measured->time_us, "algbw",
 			 algbw_of(bytes, measured), "busbw", busbw_of(report, bytes, measured),
-			 "wrong", wrong_as_json(report, measured->wrong));
+			 "wrong", report_wrong_as_json(report, measured->wrong));
 }
 
 void report_row(struct report *report, const struct call *call,
@@ -141,16 +155,24 @@ static double mean_busbw(const struct report *report)
 static int write_json(const struct report *report, FILE *to, const char *name)
 {
 	const struct settings *settings = report->settings;
-	json_t *document =
-		json_pack("{si ss ss si ss sb sb sI sO so sf}", "version", REPORT_VERSION,
-			  "release", rail_version(), "operation", settings->operation->name,
-			  "ranks", report->ranks, "memory", memory_name(settings), "exact",
-			  settings->exact, "blocking", settings->blocking != 0, "iterations",
-			  (json_int_t)settings->iterations, "results", report->rows, "wrong",
-			  wrong_as_json(report, report->wrong), "avg_busbw", mean_busbw(report));
-	bool written = document && json_dumpf(document, to, JSON_STYLE) == 0 &&
-		       fputc('\n', to) != EOF && fflush(to) == 0;
+	json_t *document = json_pack(
+		"{si ss ss si ss sb sb sI sO so sf}", "version", REPORT_VERSION, "release",
+		rail_version(), "operation", settings->operation->name, "ranks", report->ranks,
+		"memory", memory_name(settings), "exact", settings->exact, "blocking",
+		settings->blocking != 0, "iterations", (json_int_t)settings->iterations, "results",
+		report->rows, "wrong", report_wrong_as_json(report, report->wrong), "avg_busbw",
+		mean_busbw(report));
+	bool written;
 
+	if (settings->trial.kind != TRIAL_NONE)
+		json_object_set_new(document, "parameters", report_parameters(settings));
+	if (report->gpu_name) {
+		json_object_set_new(document, "gpu", json_string(report->gpu_name));
+		json_object_set_new(document, "graph_launches",
+				    json_integer((json_int_t)settings->graph_launches));
+	}
+	written = document && json_dumpf(document, to, JSON_STYLE) == 0 && fputc('\n', to) != EOF &&
+		  fflush(to) == 0;
 	if (!written)
 		cli_error("cannot write %s: %s", name, strerror(errno));
 	json_decref(document);

@@ -1,12 +1,12 @@
 #include "tools/bench/settings.h"
 
-#include <getopt.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "base/element.h"
 #include "base/fault.h"
+#include "tools/bench/device.h"
 #include "tools/cli.h"
 
 #define MOST_BYTES (1024 * GIB)
@@ -15,12 +15,14 @@
 #define DEFAULT_BYTES (32 * MIB)
 #define UNSET UINT64_MAX
 
+const char *const buffer_source_names[] = { "rail", "malloc", "device", "cudamalloc", NULL };
+
 static const char usage[] =
 	"Usage: railctl run -n RANKS [--nodes N] -- railctl bench OP [FLAG]...\n"
 	"Time and check one operation. mpirun, srun and torchrun can launch it too.\n"
 	"\n"
 	"OP: allreduce reduce broadcast allgather allgatherv reduce_scatter alltoall\n"
-	"    alltoallv gather scatter barrier sendrecv pingpong\n"
+	"    alltoallv gather scatter barrier sendrecv pingpong put signal moe\n"
 	"\n"
 	"  -b, --minbytes SIZE     first size, such as 8, 4K or 64M [32M]\n"
 	"  -e, --maxbytes SIZE     last size [32M]\n"
@@ -41,16 +43,14 @@ static const char usage[] =
 	"  -T, --timeout SECONDS   fail a join or an operation that stalls this long\n"
 	"  -J, --output_file FILE  write the results as JSON too\n"
 	"  --json                  print JSON instead of the table\n"
-	"  --memory rail|malloc    where the buffers come from [rail]\n"
+	"  --memory rail|malloc|device|cudamalloc\n"
+	"                          where the buffers come from; the last two are on a\n"
+	"                          GPU, zero-copy and staged [rail]\n"
+	"  --gpu N                 which GPU [the local rank, modulo their number]\n"
+	"  -G, --cudagraph N       capture the iterations, and time N launches [0]\n"
 	"  --exact                 reduce in exact mode\n";
 
-enum {
-	FLAG_JSON = 256,
-	FLAG_MEMORY,
-	FLAG_EXACT
-};
-
-static const char letters[] = ":b:e:i:f:n:w:m:N:o:d:r:c:a:z:u:T:J:g:t:h";
+static const char letters[] = ":b:e:i:f:n:w:m:N:o:d:r:c:a:z:u:T:J:g:t:G:h";
 static const struct option flags[] = {
 	{ "minbytes", required_argument, NULL, 'b' },
 	{ "maxbytes", required_argument, NULL, 'e' },
@@ -71,10 +71,28 @@ static const struct option flags[] = {
 	{ "output_file", required_argument, NULL, 'J' },
 	{ "ngpus", required_argument, NULL, 'g' },
 	{ "nthreads", required_argument, NULL, 't' },
-	{ "json", no_argument, NULL, FLAG_JSON },
+	JSON_FLAG,
 	{ "memory", required_argument, NULL, FLAG_MEMORY },
+	{ "gpu", required_argument, NULL, FLAG_GPU },
+	{ "cudagraph", required_argument, NULL, 'G' },
 	{ "exact", no_argument, NULL, FLAG_EXACT },
-	{ "help", no_argument, NULL, 'h' },
+	{ "pressure", required_argument, NULL, FLAG_PRESSURE },
+	{ "contexts", required_argument, NULL, FLAG_CONTEXTS },
+	{ "ring", required_argument, NULL, FLAG_RING },
+	{ "api", required_argument, NULL, FLAG_API },
+	{ "messages", required_argument, NULL, FLAG_MESSAGES },
+	{ "signal", required_argument, NULL, FLAG_SIGNAL },
+	{ "kind", required_argument, NULL, FLAG_KIND },
+	{ "team", required_argument, NULL, FLAG_TEAM },
+	{ "hidden", required_argument, NULL, FLAG_HIDDEN },
+	{ "experts", required_argument, NULL, FLAG_EXPERTS },
+	{ "topk", required_argument, NULL, FLAG_TOP_K },
+	{ "tokens", required_argument, NULL, FLAG_TOKENS },
+	{ "format", required_argument, NULL, FLAG_FORMAT },
+	{ "cached", no_argument, NULL, FLAG_CACHED },
+	{ "gate", required_argument, NULL, FLAG_GATE },
+	{ "routing", required_argument, NULL, FLAG_ROUTING },
+	HELP_FLAG,
 	{ 0 },
 };
 
@@ -117,17 +135,16 @@ static int choose_root(uint64_t *root)
 	return 0;
 }
 
-static int choose_memory(bool *use_malloc)
+static int choose_memory(enum buffer_source *memory)
 {
-	static const char *const kinds[] = { "rail", "malloc", NULL };
 	unsigned kind = 0;
-	int r = cli_choice("--memory", optarg, kinds, &kind);
+	int r = cli_choice("--memory", optarg, buffer_source_names, &kind);
 
-	*use_malloc = kind == 1;
+	*memory = (enum buffer_source)kind;
 	return r;
 }
 
-static int take_flag(struct settings *settings, int flag, char **argv)
+static int take_flag(struct settings *settings, int flag)
 {
 	switch (flag) {
 	case 'b':
@@ -166,21 +183,21 @@ static int take_flag(struct settings *settings, int flag, char **argv)
 		settings->json_path = optarg;
 		return 0;
 	case 'g':
-	case 't':
 		if (strcmp(optarg, "1") == 0)
 			return 0;
-		cli_error("-%c can only be 1: each rank is a process, so launch more", flag);
+		cli_error("-g can only be 1: each rank is a process, so launch more");
 		return -EINVAL;
-	case FLAG_JSON:
-		settings->json = true;
-		return 0;
 	case FLAG_MEMORY:
-		return choose_memory(&settings->use_malloc);
+		return choose_memory(&settings->memory);
+	case FLAG_GPU:
+		return cli_number("--gpu", optarg, 0, GPU_MOST_DEVICES - 1, &settings->gpu);
+	case 'G':
+		return cli_number("-G", optarg, 0, MOST_REPEATS, &settings->graph_launches);
 	case FLAG_EXACT:
 		settings->exact = true;
 		return 0;
 	default:
-		return cli_bad_flag(flag, argv);
+		return trial_settings_take(&settings->trial, flag);
 	}
 }
 
@@ -211,7 +228,7 @@ static void drop_unused(struct settings *settings)
 		settings->ops = BIT(RAIL_SUM);
 	if (!(traits & TRAIT_ROOTED))
 		settings->root = 0;
-	if (traits & TRAIT_NO_DATA) {
+	if ((traits & TRAIT_NO_DATA) && settings->trial.kind == TRIAL_NONE) {
 		settings->min_bytes = settings->max_bytes = settings->checks = 0;
 		settings->types = BIT(RAIL_U8);
 	}
@@ -232,6 +249,10 @@ static int settle(struct settings *settings)
 		conflict = "and, or and xor need an integer type, such as -d int32";
 	else if (!settings->cycles && (settings->json || settings->json_path))
 		conflict = "JSON is written at the end, which -N 0 never reaches";
+	else if (!settings_use_gpu(settings) &&
+		 (settings->graph_launches || settings->gpu != GPU_BY_LOCAL_RANK))
+		conflict =
+			"-G and --gpu need GPU memory: add --memory device or --memory cudamalloc";
 	else if ((settings->operation->traits & TRAIT_ROUND_TRIP) &&
 		 (!settings->blocking || settings->group_size > 1))
 		conflict = "pingpong waits for each message, so -z 0 and -m do not apply";
@@ -243,6 +264,14 @@ static int settle(struct settings *settings)
 
 int settings_parse(struct settings *settings, int argc, char **argv)
 {
+	struct flag_reader reader = {
+		.usage = usage,
+		.more_usage = trial_usage,
+		.letters = letters,
+		.flags = flags,
+		.takes_words = true,
+	};
+	bool given[FLAGS_END] = { 0 };
 	int flag;
 
 	*settings = (struct settings){
@@ -259,16 +288,27 @@ int settings_parse(struct settings *settings, int argc, char **argv)
 		.ops = BIT(RAIL_SUM),
 		.statistic = STATISTIC_MEAN,
 		.blocking = 1,
+		.gpu = GPU_BY_LOCAL_RANK,
+		.trial = { .threads = 1,
+			   .contexts = 1,
+			   .ring_entries = 1024,
+			   .hidden = 7168,
+			   .experts = 256,
+			   .top_k = 8,
+			   .tokens = 128 },
 	};
-	while ((flag = getopt_long(argc, argv, letters, flags, NULL)) != -1) {
-		if (flag == 'h') {
-			fputs(usage, stdout);
-			return SETTINGS_HELP_SHOWN;
-		}
-		if (take_flag(settings, flag, argv) < 0)
+	while ((flag = flags_next(&reader, argc, argv))) {
+		if (take_flag(settings, flag) < 0)
 			return -EINVAL;
+		given[flag] = true;
 	}
-	return take_operation(settings, argv + optind) < 0 ? -EINVAL : settle(settings);
+	if (reader.is_finished)
+		return reader.exit_status == EXIT_USAGE ? -EINVAL : SETTINGS_HELP_SHOWN;
+	settings->json = reader.as_json;
+	if (take_operation(settings, argv + optind) < 0 ||
+	    trial_settings_settle(settings, flags, given) < 0)
+		return -EINVAL;
+	return settle(settings);
 }
 
 int settings_fit(const struct settings *settings, int ranks)
@@ -279,8 +319,16 @@ int settings_fit(const struct settings *settings, int ranks)
 		return -EINVAL;
 	}
 	if ((settings->operation->traits & TRAIT_ROUND_TRIP) && ranks % 2) {
-		cli_error("pingpong pairs ranks off, so it needs an even number, not %d", ranks);
+		cli_error("%s pairs ranks off, so it needs an even number, not %d",
+			  settings->operation->name, ranks);
 		return -EINVAL;
 	}
 	return 0;
+}
+
+uint64_t settings_next_size(const struct settings *settings, uint64_t bytes)
+{
+	if (settings->step_factor > 1)
+		return MAX(bytes * settings->step_factor, 1);
+	return bytes + settings->step_bytes;
 }

@@ -1,7 +1,9 @@
 /* railctl bench's flags, which follow nccl-tests. */
 #pragma once
 
+#include "tools/bench/one_sided/settings.h"
 #include "tools/bench/operation.h"
+#include "tools/flags.h"
 
 #define EVERY_ROOT UINT64_MAX
 
@@ -12,6 +14,16 @@ enum statistic {
 	STATISTIC_MIN,
 	STATISTIC_MAX,
 };
+
+/* Where the buffers come from. */
+enum buffer_source {
+	FROM_RAIL,
+	FROM_MALLOC,
+	FROM_RAIL_ON_DEVICE,
+	FROM_CUDA_MALLOC,
+};
+
+extern const char *const buffer_source_names[];
 
 struct settings {
 	const struct operation *operation;
@@ -24,9 +36,23 @@ struct settings {
 	uint64_t statistic, blocking;
 	uint64_t misalignment; /* elements */
 	uint64_t timeout_s;    /* zero for the library's default */
-	bool use_malloc, exact, json;
+	uint64_t gpu, graph_launches;
+	enum buffer_source memory;
+	bool exact, json;
 	const char *json_path;
+	struct trial_settings trial;
 };
+
+enum {
+	FLAG_MEMORY = FLAG_OWN,
+	FLAG_EXACT,
+	FLAG_GPU,
+};
+
+static inline bool settings_use_gpu(const struct settings *settings)
+{
+	return settings->memory >= FROM_RAIL_ON_DEVICE;
+}
 
 enum {
 	SETTINGS_HELP_SHOWN = 1
@@ -36,3 +62,4 @@ enum {
 int settings_parse(struct settings *settings, int argc, char **argv);
 /* The checks that need the number of ranks. */
 int settings_fit(const struct settings *settings, int ranks);
+uint64_t settings_next_size(const struct settings *settings, uint64_t bytes);

@@ -3,16 +3,10 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "gpu/driver.h"
 #include "tools/doctor/checks.h"
 #include "tools/doctor/key.h"
 #include "tools/status/words.h"
-
-enum {
-	CUDA_ERROR_STUB_LIBRARY = 34,
-	CUDA_ERROR_NO_DEVICE = 100,
-	CUDA_ERROR_SYSTEM_NOT_READY = 802,
-	CUDA_ERROR_SYSTEM_DRIVER_MISMATCH = 803,
-};
 
 static void cure_io_uring(json_t *finding, json_t *facts)
 {
@@ -109,38 +103,33 @@ void check_bpf(struct exam *exam)
 	}
 }
 
-static const char *cuda_cure(json_t *cuda)
+static const char *cuda_cure(json_t *gpus)
 {
-	switch (number_of(cuda, "result")) {
-	case CUDA_ERROR_STUB_LIBRARY:
-		return "take the toolkit's stubs directory out of the library path";
-	case CUDA_ERROR_SYSTEM_NOT_READY:
-		return "start nvidia-fabricmanager";
-	case CUDA_ERROR_SYSTEM_DRIVER_MISMATCH:
-		return "libcuda and the kernel's module differ; reboot, or install them as a pair";
-	default:
-		break;
-	}
-	if (number_of(cuda, "file_errno") == ENOENT)
+	CUresult result = (CUresult)number_of(gpus, "result");
+
+	if (result == CUDA_ERROR_STUB_LIBRARY || result == CUDA_ERROR_SYSTEM_NOT_READY ||
+	    result == CUDA_ERROR_SYSTEM_DRIVER_MISMATCH)
+		return gpu_result_cure(result);
+	if (number_of(gpus, "file_errno") == ENOENT)
 		return "run 'nvidia-modprobe -u -c 0', and pass /dev/nvidia* into any container";
-	if (number_of(cuda, "file_errno"))
+	if (number_of(gpus, "file_errno"))
 		return "let it open /dev/nvidia*: see their modes, and DeviceAllow= "
 		       "in " EDIT_SERVICE;
-	if (number_of(cuda, "result") == CUDA_ERROR_NO_DEVICE)
-		return "unset CUDA_VISIBLE_DEVICES, and allow /dev/nvidia* in its cgroup";
+	if (result == CUDA_ERROR_NO_DEVICE)
+		return gpu_result_cure(result);
 	return "see what nvidia-smi and the kernel's log say, and load the module nvidia-uvm";
 }
 
 /* Never a fault: jobs on host memory need no GPU. */
 void check_cuda(struct exam *exam)
 {
-	json_t *cuda = json_object_get(exam->facts, "cuda");
-	long long version = number_of(cuda, "version"), usable = number_of(cuda, "usable");
+	json_t *gpus = json_object_get(exam->facts, "cuda");
+	long long version = number_of(gpus, "version"), usable = number_of(gpus, "usable");
 	const char *who = exam_subject(exam);
 
-	if (!is_set(cuda, "present"))
+	if (!is_set(gpus, "present"))
 		finding_add(exam, "cuda", RESULT_NONE, "there is no NVIDIA GPU");
-	else if (!is_known(cuda, "result"))
+	else if (!is_known(gpus, "result"))
 		finding_cure(finding_add(exam, "cuda", RESULT_WARNING,
 					 "there is a GPU, but %s cannot load libcuda.so.1", who),
 			     "install NVIDIA's driver, or mount its libraries into the container");
@@ -148,12 +137,22 @@ void check_cuda(struct exam *exam)
 		finding_cure(
 			finding_add(exam, "cuda", RESULT_WARNING,
 				    "there is a GPU, but CUDA does not start for %s (error %lld)",
-				    who, number_of(cuda, "result")),
-			"%s", cuda_cure(cuda));
+				    who, number_of(gpus, "result")),
+			"%s", cuda_cure(gpus));
+	else if (version < GPU_OLDEST_DRIVER)
+		finding_cure(finding_add(exam, "cuda", RESULT_WARNING,
+					 "the NVIDIA driver supports only CUDA %lld.%lld, so jobs "
+					 "cannot use GPU memory",
+					 version / 1000, version % 1000 / 10),
+			     "upgrade it to one for CUDA %d.%d or later", GPU_OLDEST_DRIVER / 1000,
+			     GPU_OLDEST_DRIVER % 1000 / 10);
 	else
-		finding_add(exam, "cuda", RESULT_OK, "%s reaches %lld GPU%s, with CUDA %lld.%lld",
+		finding_add(exam, "cuda", RESULT_OK, "%s reaches %lld GPU%s, with CUDA %lld.%lld%s",
 			    who, usable, usable == 1 ? "" : "s", version / 1000,
-			    version % 1000 / 10);
+			    version % 1000 / 10,
+			    is_set(gpus, "unbuilt")
+				    ? ", but was built without CUDA and carries host memory only"
+				    : "");
 }
 
 static void check_unreadable_key(struct exam *exam, const char *path, int code)
@@ -191,11 +190,14 @@ static void check_key_file(struct exam *exam, json_t *key)
 		finding_cure(finding,
 			     "run 'chmod g-w,o= %s'; if others may have read it, make a new key",
 			     path);
-	} else if (number_of(key, "errno")) {
+	} else if (number_of(key, "errno") == EILSEQ) {
+		finding = finding_add(exam, "key", RESULT_FAULT, "%s is UTF-16", path);
+		finding_cure(finding, "save it as UTF-8 text");
+	} else if (number_of(key, "errno") && number_of(key, "errno") != EINVAL) {
 		check_unreadable_key(exam, path, (int)number_of(key, "errno"));
-	} else if (number_of(key, "bytes") < KEY_LEAST_BYTES) {
+	} else if (number_of(key, "bytes") < CLUSTER_KEY_BYTES) {
 		finding = finding_add(exam, "key", RESULT_FAULT, "%s has %lld bytes, and needs %d",
-				      path, number_of(key, "bytes"), KEY_LEAST_BYTES);
+				      path, number_of(key, "bytes"), CLUSTER_KEY_BYTES);
 		finding_cure(finding, "copy it again, or run 'railctl keygen --force %s'", path);
 	} else if (!exam->settings && !strcmp(path, SYSTEM_KEY_FILE) &&
 		   !is_set(key, "service_may_read")) {

@@ -140,7 +140,8 @@ static void report_link(struct exam *exam, json_t *link)
 				      rail, transport, text_of(link, "trouble"));
 		finding_cure(finding,
 			     "check that rail's cable, addresses and firewall at both ends");
-	} else if (!strcmp(transport, "tcp") && rail_has_fabric(exam, link)) {
+	} else if (!strcmp(transport, "tcp") && rail_has_fabric(exam, link) &&
+		   !is_set(link, "point_to_point")) {
 		finding =
 			finding_add(exam, "link", RESULT_WARNING, "rail %lld fell back to TCP: %s",
 				    rail, text_of(link, "reason"));

@@ -1,5 +1,4 @@
 /* railctl doctor */
-#include <getopt.h>
 #include <sodium.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,7 +11,7 @@
 #include "tools/doctor/checks.h"
 #include "tools/doctor/facts.h"
 #include "tools/doctor/key.h"
-#include "tools/status/flags.h"
+#include "tools/flags.h"
 #include "tools/status/query.h"
 #include "tools/status/words.h"
 
@@ -24,9 +23,7 @@ static const char usage[] =
 	"sees them, and say how to mend each fault. With PEER (HOST or HOST:PORT), also\n"
 	"move checked data to that node's daemon and back. Exits with 1 on any fault.\n"
 	"\n"
-	"  --json              print the findings as one line of JSON\n"
-	"  --dir DIR           the daemon's directory [$RAIL_DIR, then /run/railyard,\n"
-	"                      then that of this user's own daemon]\n"
+	"  --json              print the findings as one line of JSON\n" DIR_USAGE
 	"  --timeout SECONDS   how long to wait for each step, up to 60 [10]\n";
 
 struct order {
@@ -153,38 +150,28 @@ static int run(const struct order *order)
 int doctor_main(int argc, char **argv)
 {
 	static const struct option flags[] = {
-		{ "json", no_argument, NULL, FLAG_OWN },
-		SHARED_FLAGS,
+		{ "timeout", required_argument, NULL, FLAG_OWN },
+		JSON_FLAG,
+		DIR_FLAG,
+		HELP_FLAG,
 		{ 0 },
 	};
+	struct flag_reader reader = {
+		.usage = usage, .letters = ":h", .flags = flags, .takes_words = true
+	};
 	struct order order = { .timeout_s = DEFAULT_TIMEOUT_S };
-	int flag;
 
-	while ((flag = getopt_long(argc, argv, ":h", flags, NULL)) != -1) {
-		switch (flag) {
-		case FLAG_OWN:
-			order.as_json = true;
-			break;
-		case FLAG_DIR:
-			order.chosen_dir = optarg;
-			break;
-		case FLAG_TIMEOUT:
-			if (cli_number("--timeout", optarg, 1, ERRAND_PATIENCE_S,
-				       &order.timeout_s) < 0)
-				return EXIT_USAGE;
-			break;
-		case 'h':
-			fputs(usage, stdout);
-			return EXIT_SUCCESS;
-		default:
-			cli_bad_flag(flag, argv);
+	while (flags_next(&reader, argc, argv))
+		if (cli_number("--timeout", optarg, 1, ERRAND_PATIENCE_S, &order.timeout_s) < 0)
 			return EXIT_USAGE;
-		}
-	}
+	if (reader.is_finished)
+		return reader.exit_status;
 	if (argc - optind > 1) {
 		cli_error("doctor takes one peer at a time; see 'railctl doctor --help'");
 		return EXIT_USAGE;
 	}
+	order.chosen_dir = reader.dir;
+	order.as_json = reader.as_json;
 	order.peer = optind < argc ? argv[optind] : NULL;
 	return run(&order);
 }

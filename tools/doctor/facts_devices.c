@@ -10,6 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "gpu/driver.h"
 #include "tools/doctor/facts.h"
 
 #define AMAZON_VENDOR "0x1d0f"
@@ -141,25 +142,14 @@ static int count_gpus(const char *sysfs)
 }
 
 /* It makes no context, and so takes no GPU memory or time from jobs. */
-static void ask_driver(json_t *cuda)
+static void ask_driver(json_t *gpus)
 {
-	void *driver = dlopen("libcuda.so.1", RTLD_LAZY);
-	int (*init)(unsigned flags), (*get_version)(int *version), (*get_count)(int *count);
-	int version = 0, count = 0, result;
+	struct gpu_driver_report report;
 
-	if (!driver)
-		return;
-	init = (int (*)(unsigned))dlsym(driver, "cuInit");
-	get_version = (int (*)(int *))dlsym(driver, "cuDriverGetVersion");
-	get_count = (int (*)(int *))dlsym(driver, "cuDeviceGetCount");
-	if (!init || !get_version || !get_count)
-		return;
-	get_version(&version);
-	result = init(0);
-	if (result == 0)
-		result = get_count(&count);
-	json_object_update_new(cuda, json_pack("{si si si}", "result", result, "version", version,
-					       "usable", count));
+	if (gpu_driver_examine(&report))
+		json_object_update_new(gpus, json_pack("{si si si sb}", "result", report.result,
+						       "version", report.version, "usable",
+						       report.devices, "unbuilt", !gpu_is_built()));
 }
 
 /* A sandbox may show a GPU's device files and no PCI bus. */
@@ -167,9 +157,9 @@ json_t *facts_of_cuda(const char *sysfs)
 {
 	int code = device_errno("/dev/nvidiactl");
 	bool is_present = count_gpus(sysfs) || code != ENOENT;
-	json_t *cuda = json_pack("{sb si}", "present", is_present, "file_errno", code);
+	json_t *gpus = json_pack("{sb si}", "present", is_present, "file_errno", code);
 
 	if (is_present)
-		ask_driver(cuda);
-	return cuda;
+		ask_driver(gpus);
+	return gpus;
 }

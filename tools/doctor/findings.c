@@ -99,7 +99,6 @@ void findings_print_json(const struct exam *exam)
 			  (int)findings_count(exam, RESULT_FAULT), "warnings",
 			  (int)findings_count(exam, RESULT_WARNING), "findings", exam->findings);
 
-	json_dumpf(all, stdout, JSON_COMPACT);
-	putchar('\n');
+	print_json(all);
 	json_decref(all);
 }

@@ -1,7 +1,6 @@
 #include "tools/doctor/key.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <pwd.h>
 #include <sodium.h>
 #include <sys/stat.h>
@@ -10,30 +9,19 @@
 #include "base/util.h"
 #include "tools/doctor/facts.h"
 
-#define KEY_MOST_BYTES MIB
-
 int key_fingerprint(const char *path, struct fingerprint *fingerprint)
 {
-	uint8_t block[4096], key[crypto_generichash_BYTES], hash[crypto_generichash_BYTES];
-	int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK), r;
-	crypto_generichash_state state;
-	ssize_t got = 0;
+	uint8_t key[CLUSTER_KEY_BYTES] = { 0 }, hash[crypto_generichash_BYTES];
+	FILE *file = fopen(path, "re");
+	struct fault fault;
+	int r;
 
-	if (fd < 0)
+	if (!file)
 		return -errno;
-	crypto_generichash_init(&state, NULL, 0, sizeof(key));
-	for (size_t total = 0; total <= KEY_MOST_BYTES; total += (size_t)got) {
-		got = read(fd, block, sizeof(block));
-		if (got <= 0)
-			break;
-		crypto_generichash_update(&state, block, (size_t)got);
-	}
-	r = got < 0 ? -errno : got > 0 ? -EFBIG : 0;
-	close(fd);
-	crypto_generichash_final(&state, key, sizeof(key));
+	r = key_file_read(file, key, &fault);
+	fclose(file);
 	crypto_generichash(hash, sizeof(hash), key, sizeof(key), NULL, 0);
 	sodium_bin2hex(fingerprint->text, sizeof(fingerprint->text), hash, KEY_FINGERPRINT_BYTES);
-	sodium_memzero(block, sizeof(block));
 	sodium_memzero(key, sizeof(key));
 	return r;
 }

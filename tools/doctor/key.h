@@ -3,9 +3,9 @@
 
 #include <jansson.h>
 
+#include "ini/key_file.h"
 #include "ipc/errand.h"
 
-#define KEY_LEAST_BYTES 32
 #define SYSTEM_KEY_FILE "/etc/railyard/key"
 #define SERVICE_USER "railyard" /* and its group */
 

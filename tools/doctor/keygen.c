@@ -2,7 +2,6 @@
 #include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <getopt.h>
 #include <grp.h>
 #include <libgen.h>
 #include <limits.h>
@@ -15,6 +14,7 @@
 
 #include "tools/cli.h"
 #include "tools/doctor/key.h"
+#include "tools/flags.h"
 #include "tools/status/words.h"
 
 #define NO_GROUP ((gid_t)-1)
@@ -34,7 +34,7 @@ struct order {
 
 static int fill(int fd, const struct order *order)
 {
-	uint8_t key[KEY_LEAST_BYTES];
+	uint8_t key[CLUSTER_KEY_BYTES];
 	ssize_t written;
 
 	randombytes_buf(key, sizeof(key));
@@ -162,34 +162,29 @@ static int generate(struct order *order)
 int keygen_main(int argc, char **argv)
 {
 	enum {
-		FLAG_FORCE = 256,
+		FLAG_FORCE = FLAG_OWN,
 		FLAG_GROUP
 	};
 	static const struct option flags[] = {
 		{ "force", no_argument, NULL, FLAG_FORCE },
 		{ "group", required_argument, NULL, FLAG_GROUP },
-		{ "help", no_argument, NULL, 'h' },
+		HELP_FLAG,
 		{ 0 },
+	};
+	struct flag_reader reader = {
+		.usage = usage, .letters = ":h", .flags = flags, .takes_words = true
 	};
 	struct order order = { 0 };
 	int flag;
 
-	while ((flag = getopt_long(argc, argv, ":h", flags, NULL)) != -1) {
-		switch (flag) {
-		case FLAG_FORCE:
-			order.may_replace = true;
-			break;
-		case FLAG_GROUP:
+	while ((flag = flags_next(&reader, argc, argv))) {
+		if (flag == FLAG_GROUP)
 			order.group = optarg;
-			break;
-		case 'h':
-			fputs(usage, stdout);
-			return EXIT_SUCCESS;
-		default:
-			cli_bad_flag(flag, argv);
-			return EXIT_USAGE;
-		}
+		else
+			order.may_replace = true;
 	}
+	if (reader.is_finished)
+		return reader.exit_status;
 	order.path = optind < argc ? argv[optind] : SYSTEM_KEY_FILE;
 	if (argc - optind > 1 || !*order.path || !strcmp(order.path, "-")) {
 		cli_error("keygen takes the name of one file; see 'railctl keygen --help'");

@@ -11,4 +11,4 @@ doctor_tool_sources = files(
   'keygen.c',
   'transfer.c',
 )
-doctor_tool_dependencies = [libsodium]
+doctor_tool_dependencies = [gpu, libsodium]

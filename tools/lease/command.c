@@ -3,7 +3,6 @@
  * passing on, and there is no go-between whose death could end the lease early.
  */
 #include <fcntl.h>
-#include <getopt.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,6 +11,7 @@
 #include <unistd.h>
 
 #include "tools/cli.h"
+#include "tools/flags.h"
 #include "tools/lease/request.h"
 
 #define TIMEOUT_S 30
@@ -40,14 +40,12 @@ static const char usage[] =
 	"fit is refused with status 75.\n";
 
 enum {
-	FLAG_CONTEXTS = 256,
+	FLAG_CONTEXTS = FLAG_OWN,
 	FLAG_SIGNALS,
 	FLAG_PEERS,
 	FLAG_NIC,
 	FLAG_MODEL,
 	FLAG_DRY_RUN,
-	FLAG_DIR,
-	FLAG_TIMEOUT,
 };
 
 static const struct option flags[] = {
@@ -57,9 +55,7 @@ static const struct option flags[] = {
 	{ "nic", required_argument, NULL, FLAG_NIC },
 	{ "model", required_argument, NULL, FLAG_MODEL },
 	{ "dry-run", no_argument, NULL, FLAG_DRY_RUN },
-	{ "dir", required_argument, NULL, FLAG_DIR },
-	{ "timeout", required_argument, NULL, FLAG_TIMEOUT },
-	{ "help", no_argument, NULL, 'h' },
+	SHARED_FLAGS,
 	{ 0 },
 };
 
@@ -78,9 +74,8 @@ static int read_count(const char *flag, uint64_t least, uint64_t most, uint32_t 
 	return r;
 }
 
-static int take_flag(struct wishes *wishes, int flag, char **argv)
+static int take_flag(struct control_lease *lease, int flag)
 {
-	struct control_lease *lease = &wishes->lease;
 	int model;
 
 	switch (flag) {
@@ -90,8 +85,6 @@ static int take_flag(struct wishes *wishes, int flag, char **argv)
 		return read_count("--signals", 0, MAX_LEASE_COUNT, &lease->shape.signals);
 	case FLAG_PEERS:
 		return read_count("--peers", 1, MAX_LEASE_COUNT, &lease->shape.peers);
-	case FLAG_TIMEOUT:
-		return read_count("--timeout", 1, 3600, &wishes->timeout_s);
 	case FLAG_NIC:
 		text_copy(lease->nic, sizeof(lease->nic), optarg);
 		if (*optarg && !strcmp(lease->nic, optarg))
@@ -106,13 +99,8 @@ static int take_flag(struct wishes *wishes, int flag, char **argv)
 		return MIN(model, 0);
 	case FLAG_DRY_RUN:
 		lease->is_dry_run = true;
-		return 0;
-	case FLAG_DIR:
-		wishes->dir = optarg;
-		return 0;
-	default:
-		return cli_bad_flag(flag, argv);
 	}
+	return 0;
 }
 
 static int reckon_alone(const struct control_lease *lease, struct lease_grant *grant,
@@ -200,21 +188,24 @@ static int carry_out(struct wishes *wishes, char **program)
 
 int lease_main(int argc, char **argv)
 {
+	struct flag_reader reader = {
+		.usage = usage,
+		.letters = "+:h",
+		.flags = flags,
+		.takes_words = true,
+		.timeout_s = TIMEOUT_S,
+	};
 	struct wishes wishes = {
 		.lease = { .control_version = CONTROL_VERSION,
 			   .shape = { .peers = 1, .signals = LEASE_MOST_SIGNALS } },
-		.timeout_s = TIMEOUT_S,
 	};
 	int flag;
 
-	while ((flag = getopt_long(argc, argv, "+:h", flags, NULL)) != -1) {
-		if (flag == 'h') {
-			fputs(usage, stdout);
-			return EXIT_SUCCESS;
-		}
-		if (take_flag(&wishes, flag, argv) < 0)
+	while ((flag = flags_next(&reader, argc, argv)))
+		if (take_flag(&wishes.lease, flag) < 0)
 			return EXIT_USAGE;
-	}
+	if (reader.is_finished)
+		return reader.exit_status;
 	if (!wishes.lease.shape.contexts) {
 		cli_error("lease needs --contexts C; see 'railctl lease --help'");
 		return EXIT_USAGE;
@@ -223,5 +214,7 @@ int lease_main(int argc, char **argv)
 		cli_error("name the program after --, or give --dry-run");
 		return EXIT_USAGE;
 	}
+	wishes.dir = reader.dir;
+	wishes.timeout_s = reader.timeout_s;
 	return carry_out(&wishes, argv + optind);
 }

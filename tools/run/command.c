@@ -1,11 +1,11 @@
 /* railctl run: its flags. */
-#include <getopt.h>
 #include <railyard/rail.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "tools/cli.h"
+#include "tools/flags.h"
 #include "tools/run/launch.h"
 
 static const char usage[] =
@@ -27,9 +27,8 @@ static const char usage[] =
 	"MASTER_PORT, for PyTorch. Rank 0 gets standard input.\n";
 
 enum {
-	FLAG_NODES = 256,
+	FLAG_NODES = FLAG_OWN,
 	FLAG_SET,
-	FLAG_DIR,
 	FLAG_MAY_LOSE,
 	FLAG_ROUND_ROBIN,
 	FLAG_BIND
@@ -39,12 +38,12 @@ static const struct option flags[] = {
 	{ "ranks", required_argument, NULL, 'n' },
 	{ "nodes", required_argument, NULL, FLAG_NODES },
 	{ "set", required_argument, NULL, FLAG_SET },
-	{ "dir", required_argument, NULL, FLAG_DIR },
+	DIR_FLAG,
 	{ "may-lose", required_argument, NULL, FLAG_MAY_LOSE },
 	{ "round-robin", no_argument, NULL, FLAG_ROUND_ROBIN },
 	{ "bind", required_argument, NULL, FLAG_BIND },
 	{ "verbose", no_argument, NULL, 'v' },
-	{ "help", no_argument, NULL, 'h' },
+	HELP_FLAG,
 	{ 0 },
 };
 
@@ -54,7 +53,7 @@ static int refuse(const char *reason)
 	return -EINVAL;
 }
 
-static int take_flag(struct launch *launch, int flag, char **argv)
+static int take_flag(struct launch *launch, int flag)
 {
 	static const char *const bindings[] = { "auto", "none", NULL };
 	uint64_t number = 0;
@@ -72,11 +71,8 @@ static int take_flag(struct launch *launch, int flag, char **argv)
 		break;
 	case FLAG_SET:
 		if (launch->setting_count == LAUNCH_MAX_SETTINGS)
-			return refuse("--set was given too many times");
+			return refuse("--set may be given 64 times at most");
 		launch->settings[launch->setting_count++] = optarg;
-		break;
-	case FLAG_DIR:
-		launch->shared_dir = optarg;
 		break;
 	case FLAG_MAY_LOSE:
 		r = cli_number("--may-lose", optarg, 0, RAIL_MAX_RANKS - 1, &number);
@@ -92,8 +88,6 @@ static int take_flag(struct launch *launch, int flag, char **argv)
 	case 'v':
 		launch->verbose = true;
 		break;
-	default:
-		return cli_bad_flag(flag, argv);
 	}
 	return r;
 }
@@ -122,17 +116,18 @@ static int settle(struct launch *launch)
 
 int run_main(int argc, char **argv)
 {
+	struct flag_reader reader = {
+		.usage = usage, .letters = "+:n:vh", .flags = flags, .takes_words = true
+	};
 	struct launch launch = { .bind = true };
 	int flag;
 
-	while ((flag = getopt_long(argc, argv, "+:n:vh", flags, NULL)) != -1) {
-		if (flag == 'h') {
-			fputs(usage, stdout);
-			return EXIT_SUCCESS;
-		}
-		if (take_flag(&launch, flag, argv) < 0)
+	while ((flag = flags_next(&reader, argc, argv)))
+		if (take_flag(&launch, flag) < 0)
 			return EXIT_USAGE;
-	}
+	if (reader.is_finished)
+		return reader.exit_status;
+	launch.shared_dir = reader.dir;
 	launch.program = argv + optind;
 	return settle(&launch) < 0 ? EXIT_USAGE : launch_run(&launch);
 }

@@ -6,8 +6,9 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "tools/cli.h"
-#include "tools/status/flags.h"
+#include "tools/flags.h"
 #include "tools/status/query.h"
+#include "tools/status/words.h"
 
 #define ANSWER_TIMEOUT_S 30 /* outlasts a restart */
 #define ASKING_PERIOD_MS 100
@@ -16,7 +17,7 @@
 
 enum {
 	FLAG_CANCEL = FLAG_OWN,
-	FLAG_JSON,
+	FLAG_LONGEST_WAIT,
 };
 
 static const char usage[] =
@@ -29,9 +30,7 @@ static const char usage[] =
 	"  --cancel            take new jobs again\n"
 	"  --timeout SECONDS   fail if jobs remain after so long; 0 does not wait\n"
 	"                      [no limit]\n"
-	"  --json              print only the last answer, as one line of JSON\n"
-	"  --dir DIR           the daemon's directory [$RAIL_DIR, then /run/railyard,\n"
-	"                      then that of this user's own daemon]\n";
+	"  --json              print only the last answer, as one line of JSON\n" DIR_USAGE;
 
 struct drain {
 	const char *chosen_dir;
@@ -41,47 +40,18 @@ struct drain {
 	json_t *answer; /* the latest */
 };
 
-/* False if the command is over, with `status`. */
-static bool parse_flags(struct drain *drain, int argc, char **argv, int *status)
+static int take_flag(struct drain *drain, int flag)
 {
-	static const struct option flags[] = {
-		{ "cancel", no_argument, NULL, FLAG_CANCEL },
-		{ "json", no_argument, NULL, FLAG_JSON },
-		SHARED_FLAGS,
-		{ 0 },
-	};
-	uint64_t timeout_s;
-	int flag;
+	uint64_t wait_s;
 
-	*status = EXIT_USAGE;
-	while ((flag = getopt_long(argc, argv, ":h", flags, NULL)) != -1) {
-		switch (flag) {
-		case FLAG_CANCEL:
-			drain->cancels = true;
-			break;
-		case FLAG_JSON:
-			drain->as_json = true;
-			break;
-		case FLAG_DIR:
-			drain->chosen_dir = optarg;
-			break;
-		case FLAG_TIMEOUT:
-			if (cli_number("--timeout", optarg, 0, LONGEST_WAIT_S, &timeout_s) < 0)
-				return false;
-			drain->deadline_ns = clock_now_ns() + timeout_s * NS_PER_S;
-			break;
-		case 'h':
-			fputs(usage, stdout);
-			*status = EXIT_SUCCESS;
-			return false;
-		default:
-			cli_bad_flag(flag, argv);
-			return false;
-		}
+	if (flag == FLAG_CANCEL) {
+		drain->cancels = true;
+		return 0;
 	}
-	if (optind < argc)
-		cli_error("drain takes no '%s'; see 'railctl drain --help'", argv[optind]);
-	return optind == argc;
+	if (cli_number("--timeout", optarg, 0, LONGEST_WAIT_S, &wait_s) < 0)
+		return -EINVAL;
+	drain->deadline_ns = clock_now_ns() + wait_s * NS_PER_S;
+	return 0;
 }
 
 /* A daemon that is being replaced hangs up on its readers. Every request here may be repeated. */
@@ -164,22 +134,34 @@ static bool wait_for_jobs(struct drain *drain)
 
 int drain_main(int argc, char **argv)
 {
+	static const struct option flags[] = {
+		{ "cancel", no_argument, NULL, FLAG_CANCEL },
+		{ "timeout", required_argument, NULL, FLAG_LONGEST_WAIT },
+		JSON_FLAG,
+		DIR_FLAG,
+		HELP_FLAG,
+		{ 0 },
+	};
+	struct flag_reader reader = { .usage = usage, .letters = ":h", .flags = flags };
 	struct drain drain = { .deadline_ns = NEVER };
 	bool succeeded;
-	int status;
+	int flag;
 
-	if (!parse_flags(&drain, argc, argv, &status))
-		return status;
+	while ((flag = flags_next(&reader, argc, argv)))
+		if (take_flag(&drain, flag) < 0)
+			return EXIT_USAGE;
+	if (reader.is_finished)
+		return reader.exit_status;
+	drain.chosen_dir = reader.dir;
+	drain.as_json = reader.as_json;
 	if (status_find_daemon(drain.chosen_dir, drain.dir) < 0)
 		return EXIT_FAILURE;
 	succeeded = drain.cancels ? ask(&drain, "drain cancel") : wait_for_jobs(&drain);
-	if (drain.as_json && drain.answer) {
-		json_dumpf(drain.answer, stdout, JSON_COMPACT);
-		putchar('\n');
-	} else if (succeeded) {
+	if (drain.as_json && drain.answer)
+		print_json(drain.answer);
+	else if (succeeded)
 		puts(drain.cancels ? "the node takes new jobs"
 				   : "drained: no job is left, and new ones are refused");
-	}
 	json_decref(drain.answer);
 	return succeeded ? EXIT_SUCCESS : EXIT_FAILURE;
 }

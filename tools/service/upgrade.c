@@ -6,14 +6,11 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "tools/cli.h"
-#include "tools/status/flags.h"
+#include "tools/flags.h"
 #include "tools/status/query.h"
+#include "tools/status/words.h"
 
 #define TIMEOUT_S 60 /* the new program is tried first, and may have fabrics to load */
-
-enum {
-	FLAG_JSON = FLAG_OWN
-};
 
 static const char usage[] =
 	"Usage: railctl upgrade [FLAG]... [PROGRAM]\n"
@@ -21,9 +18,7 @@ static const char usage[] =
 	"the new raild; without it, the file that the daemon was started from is run\n"
 	"again. If that refuses to take over, the old daemon goes on. For operators.\n"
 	"\n"
-	"  --json              print the daemon's answer, as one line of JSON\n"
-	"  --dir DIR           the daemon's directory [$RAIL_DIR, then /run/railyard,\n"
-	"                      then that of this user's own daemon]\n"
+	"  --json              print the daemon's answer, as one line of JSON\n" DIR_USAGE
 	"  --timeout SECONDS   how long to wait for the answer [60]\n";
 
 /* The daemon has another working directory. Links stay, so that a later upgrade follows them. */
@@ -45,8 +40,7 @@ static void print_answer(const json_t *answer, bool as_json)
 	char release[NAME_BYTES];
 
 	if (as_json) {
-		json_dumpf(answer, stdout, JSON_COMPACT);
-		putchar('\n');
+		print_json(answer);
 		return;
 	}
 	text_copy(release, sizeof(release), given ? given : "?");
@@ -56,33 +50,21 @@ static void print_answer(const json_t *answer, bool as_json)
 
 int upgrade_main(int argc, char **argv)
 {
-	static const struct option flags[] = {
-		{ "json", no_argument, NULL, FLAG_JSON },
-		SHARED_FLAGS,
-		{ 0 },
+	static const struct option flags[] = { JSON_FLAG, SHARED_FLAGS, { 0 } };
+	struct flag_reader reader = {
+		.usage = usage,
+		.letters = ":h",
+		.flags = flags,
+		.takes_words = true,
+		.timeout_s = TIMEOUT_S,
 	};
-	const char *dir = NULL;
-	uint64_t timeout_s = TIMEOUT_S;
-	bool as_json = false;
 	json_t *answer;
 	char *request;
-	int flag, r;
+	int r;
 
-	while ((flag = getopt_long(argc, argv, ":h", flags, NULL)) != -1) {
-		if (flag == FLAG_JSON) {
-			as_json = true;
-		} else if (flag == FLAG_DIR) {
-			dir = optarg;
-		} else if (flag == 'h') {
-			fputs(usage, stdout);
-			return EXIT_SUCCESS;
-		} else if (flag != FLAG_TIMEOUT) {
-			cli_bad_flag(flag, argv);
-			return EXIT_USAGE;
-		} else if (cli_number("--timeout", optarg, 1, 3600, &timeout_s) < 0) {
-			return EXIT_USAGE;
-		}
-	}
+	flags_next(&reader, argc, argv);
+	if (reader.is_finished)
+		return reader.exit_status;
 	if (argc - optind > 1 || (optind < argc && !*argv[optind])) {
 		cli_error("upgrade takes the path of one program, or none; see 'railctl upgrade "
 			  "--help'");
@@ -93,11 +75,11 @@ int upgrade_main(int argc, char **argv)
 		cli_error("out of memory");
 		return EXIT_FAILURE;
 	}
-	r = status_ask(dir, request, (unsigned)timeout_s, &answer);
+	r = status_ask(reader.dir, request, reader.timeout_s, &answer);
 	free(request);
 	if (r < 0)
 		return EXIT_FAILURE;
-	print_answer(answer, as_json);
+	print_answer(answer, reader.as_json);
 	json_decref(answer);
 	return EXIT_SUCCESS;
 }

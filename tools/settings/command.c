@@ -1,17 +1,18 @@
 /* railctl set and railctl reload: their flags, and the daemon's answers in words. */
-#include <getopt.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/text.h"
 #include "tools/cli.h"
+#include "tools/flags.h"
 #include "tools/status/query.h"
+#include "tools/status/words.h"
 
 #define TIMEOUT_S 10 /* a reload may have names to look up */
 #define REQUEST_BYTES 4096
 
-#define COMMON_FLAGS                                                                         \
+#define COMMON_USAGE                                                                         \
 	"  --json             print the daemon's answer, as one line of JSON\n"              \
 	"  --dir DIR          the daemon's directory [$RAIL_DIR, then /run/railyard, then\n" \
 	"                     that of this user's own daemon]\n"                             \
@@ -22,72 +23,42 @@ static const char set_usage[] =
 	"Change settings on this node, under running jobs: all of them, or none.\n"
 	"\n"
 	"  tenant.NAME.TERM=VALUE  weight, rate, clients, communicators, memory, pinned,\n"
-	"                          qps or signals; NAME is as in status, or default\n"
+	"                          qps, signals, gpu_memory or descriptors; NAME is as\n"
+	"                          in status, or default\n"
 	"  budget.KEY=VALUE        one of the node's budgets\n"
 	"  job.NAME.weight=NUMBER  a running job's part of its tenant's share\n"
 	"\n"
 	"The first two are for operators, and last until the next reload or restart.\n"
 	"\n"
-	"  --tenant NAME      whose job is meant, where several have that name\n" COMMON_FLAGS;
+	"  --tenant NAME      whose job is meant, where several have that name\n" COMMON_USAGE;
 
 static const char reload_usage[] =
 	"Usage: railctl reload [FLAG]...\n"
 	"Have the daemon read its config again, as SIGHUP does. Tenants and budgets\n"
 	"change at once; a config with a mistake changes nothing.\n"
-	"\n" COMMON_FLAGS;
+	"\n" COMMON_USAGE;
 
-struct flags {
-	const char *dir, *tenant;
-	uint64_t timeout_s;
-	bool as_json;
-};
-
-/* False if the command is over, with `status`. */
-static bool parse_flags(int argc, char **argv, const char *usage, struct flags *flags, int *status)
+/* Returns the tenant that was named, or NULL. */
+static const char *read_flags(struct flag_reader *reader, const char *usage, int argc, char **argv)
 {
-	enum {
-		FLAG_JSON = 256,
-		FLAG_DIR,
-		FLAG_TIMEOUT,
-		FLAG_TENANT
-	};
-	static const struct option known[] = {
-		{ "json", no_argument, NULL, FLAG_JSON },
-		{ "dir", required_argument, NULL, FLAG_DIR },
-		{ "timeout", required_argument, NULL, FLAG_TIMEOUT },
-		{ "tenant", required_argument, NULL, FLAG_TENANT },
-		{ "help", no_argument, NULL, 'h' },
+	static const struct option flags[] = {
+		{ "tenant", required_argument, NULL, FLAG_OWN },
+		JSON_FLAG,
+		SHARED_FLAGS,
 		{ 0 },
 	};
-	int flag;
+	const char *tenant = NULL;
 
-	*flags = (struct flags){ .timeout_s = TIMEOUT_S };
-	*status = EXIT_USAGE;
-	while ((flag = getopt_long(argc, argv, ":h", known, NULL)) != -1) {
-		switch (flag) {
-		case FLAG_JSON:
-			flags->as_json = true;
-			break;
-		case FLAG_DIR:
-			flags->dir = optarg;
-			break;
-		case FLAG_TENANT:
-			flags->tenant = optarg;
-			break;
-		case FLAG_TIMEOUT:
-			if (cli_number("--timeout", optarg, 1, 3600, &flags->timeout_s) < 0)
-				return false;
-			break;
-		case 'h':
-			fputs(usage, stdout);
-			*status = EXIT_SUCCESS;
-			return false;
-		default:
-			cli_bad_flag(flag, argv);
-			return false;
-		}
-	}
-	return true;
+	*reader = (struct flag_reader){
+		.usage = usage,
+		.letters = ":h",
+		.flags = flags,
+		.takes_words = true,
+		.timeout_s = TIMEOUT_S,
+	};
+	while (flags_next(reader, argc, argv))
+		tenant = optarg;
+	return tenant;
 }
 
 static size_t print_list(const json_t *answer, const char *field, const char *label)
@@ -103,15 +74,14 @@ static size_t print_list(const json_t *answer, const char *field, const char *la
 	return json_array_size(list);
 }
 
-static int ask(const struct flags *flags, const char *request)
+static int ask(const struct flag_reader *reader, const char *request)
 {
 	json_t *answer;
 
-	if (status_ask(flags->dir, request, (unsigned)flags->timeout_s, &answer) < 0)
+	if (status_ask(reader->dir, request, reader->timeout_s, &answer) < 0)
 		return EXIT_FAILURE;
-	if (flags->as_json) {
-		json_dumpf(answer, stdout, JSON_COMPACT);
-		putchar('\n');
+	if (reader->as_json) {
+		print_json(answer);
 	} else {
 		if (!print_list(answer, "changed", "changed"))
 			puts("nothing changed");
@@ -163,31 +133,30 @@ static int compose(char request[REQUEST_BYTES], const char *tenant, char **words
 int set_main(int argc, char **argv)
 {
 	char request[REQUEST_BYTES];
-	struct flags flags;
-	int status;
+	struct flag_reader reader;
+	const char *tenant = read_flags(&reader, set_usage, argc, argv);
 
-	if (!parse_flags(argc, argv, set_usage, &flags, &status))
-		return status;
+	if (reader.is_finished)
+		return reader.exit_status;
 	if (optind == argc) {
 		cli_error("set needs KEY=VALUE; see 'railctl set --help'");
 		return EXIT_USAGE;
 	}
-	return compose(request, flags.tenant, argv + optind) < 0 ? EXIT_USAGE
-								 : ask(&flags, request);
+	return compose(request, tenant, argv + optind) < 0 ? EXIT_USAGE : ask(&reader, request);
 }
 
 int reload_main(int argc, char **argv)
 {
-	struct flags flags;
-	int status;
+	struct flag_reader reader;
+	const char *tenant = read_flags(&reader, reload_usage, argc, argv);
 
-	if (!parse_flags(argc, argv, reload_usage, &flags, &status))
-		return status;
-	if (optind < argc || flags.tenant) {
+	if (reader.is_finished)
+		return reader.exit_status;
+	if (optind < argc || tenant) {
 		cli_error("reload takes no '%s': it reads all of the file that raild's --config "
 			  "named",
-			  flags.tenant ? "--tenant" : argv[optind]);
+			  tenant ? "--tenant" : argv[optind]);
 		return EXIT_USAGE;
 	}
-	return ask(&flags, "reload");
+	return ask(&reader, "reload");
 }

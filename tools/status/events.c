@@ -6,7 +6,7 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "tools/cli.h"
-#include "tools/status/flags.h"
+#include "tools/flags.h"
 #include "tools/status/query.h"
 #include "tools/status/words.h"
 
@@ -140,12 +140,11 @@ int events_main(int argc, char **argv)
 	enum {
 		FLAG_RECENT = FLAG_OWN,
 		FLAG_JOB,
-		FLAG_JSON
 	};
 	static const struct option flags[] = {
 		{ "recent", no_argument, NULL, FLAG_RECENT },
 		{ "job", required_argument, NULL, FLAG_JOB },
-		{ "json", no_argument, NULL, FLAG_JSON },
+		JSON_FLAG,
 		SHARED_FLAGS,
 		{ 0 },
 	};
@@ -157,7 +156,6 @@ int events_main(int argc, char **argv)
 
 	while ((flag = flags_next(&reader, argc, argv))) {
 		choices.recent_only |= flag == FLAG_RECENT;
-		choices.as_json |= flag == FLAG_JSON;
 		if (flag == FLAG_JOB) {
 			/* As the library does to a job's name. */
 			text_copy(job, sizeof(job), optarg);
@@ -166,6 +164,7 @@ int events_main(int argc, char **argv)
 	}
 	if (reader.is_finished)
 		return reader.exit_status;
+	choices.as_json = reader.as_json;
 	if (status_find_daemon(reader.dir, dir) < 0)
 		return EXIT_FAILURE;
 	r = listen_on(dir, reader.timeout_s, &choices, &fault);

@@ -1,7 +1,6 @@
 status_tool_sources = files(
   'command.c',
   'events.c',
-  'flags.c',
   'metrics.c',
   'print.c',
   'print_work.c',

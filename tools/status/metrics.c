@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "tools/cli.h"
-#include "tools/status/flags.h"
+#include "tools/flags.h"
 #include "tools/status/query.h"
 
 #define LAST_LINE "# EOF"

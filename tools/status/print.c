@@ -32,7 +32,9 @@ static void print_ledger(json_t *budgets, json_t *counters)
 	json_t *entry;
 
 	json_object_foreach(budgets, name, entry) {
-		if (strcmp(name, "memory") == 0)
+		if (!is_known(entry, "limit"))
+			continue;
+		if (strstr(name, "memory"))
 			line(2, "%-9s %s %s of %s", label, name, size_of(entry, "used").text,
 			     size_of(entry, "limit").text);
 		else
@@ -202,12 +204,42 @@ static void print_bypass(json_t *bypass)
 	}
 }
 
+static void print_gpu_relay(json_t *relay)
+{
+	if (number_of(relay, "buffer_bytes") || number_of(relay, "forwarded_bytes"))
+		line(4, "as a relay: forwarded %s, reduced %s, buffers %s",
+		     size_of(relay, "forwarded_bytes").text, size_of(relay, "reduced_bytes").text,
+		     size_of(relay, "buffer_bytes").text);
+}
+
+static void print_gpu(json_t *gpu)
+{
+	line(2, "%lld: %s at %s, %s", number_of(gpu, "index"), text_of(gpu, "name"),
+	     text_of(gpu, "pci"), text_of(gpu, "state"));
+	if (is_known(gpu, "reason"))
+		line(4, "%s", text_of(gpu, "reason"));
+	else if (strcmp(text_of(gpu, "state"), "off") != 0)
+		line(4, "mapped %s; copies %lld (%s), kernels %lld (%s)",
+		     size_of(gpu, "mapped_bytes").text, number_of(gpu, "copies"),
+		     size_of(gpu, "copied_bytes").text, number_of(gpu, "kernels"),
+		     size_of(gpu, "reduced_bytes").text);
+	print_gpu_relay(json_object_get(gpu, "relay"));
+}
+
+static void print_gpus(json_t *gpus)
+{
+	print_section("GPUs", json_object_get(gpus, "devices"), print_gpu);
+	if (json_array_size(json_object_get(gpus, "devices")) && is_known(gpus, "reason"))
+		line(2, "%s", text_of(gpus, "reason"));
+}
+
 void status_print(json_t *status)
 {
 	print_node(json_object_get(status, "node"));
 	print_ledger(json_object_get(status, "budgets"), json_object_get(status, "counters"));
 	print_section("Rails", json_object_get(status, "rails"), print_rail);
 	print_section("NICs", json_object_get(status, "nics"), print_nic);
+	print_gpus(json_object_get(status, "gpu"));
 	print_section("Leases", json_object_get(status, "leases"), print_lease);
 	print_bypass(json_object_get(status, "bypass"));
 	status_print_work(status);

@@ -9,7 +9,7 @@
 
 static struct words amount_of(const char *quota, json_t *use, const char *key)
 {
-	if (!strcmp(quota, "memory") || !strcmp(quota, "pinned"))
+	if (strstr(quota, "memory") || !strcmp(quota, "pinned"))
 		return size_of(use, key);
 	return words_of("%lld", number_of(use, key));
 }
@@ -121,6 +121,8 @@ static void print_operation(json_t *operation)
 	if (peer)
 		fault_append(&words, ", tag %s", text_of(operation, "tag"));
 	fault_append(&words, ", %s", text_of(operation, "state"));
+	if (is_known(operation, "waits_for"))
+		fault_append(&words, " for %s", text_of(operation, "waits_for"));
 	if (is_known(operation, "age_ns"))
 		fault_append(&words, ", %s old", time_of(operation, "age_ns").text);
 	if (number_of(operation, "rounds") > 1)
@@ -129,9 +131,45 @@ static void print_operation(json_t *operation)
 	line(4, "in flight: %s", words.text);
 }
 
+static void print_domain(json_t *domain)
+{
+	line(4, "domain %lld of rank %lld: contexts %lld, slots %lld, windows %lld, pending %lld%s",
+	     number_of(domain, "generation"), number_of(domain, "rank"),
+	     number_of(domain, "contexts"), number_of(domain, "slots"),
+	     number_of(domain, "windows"), number_of(domain, "pending"),
+	     is_set(domain, "armed") ? ", armed" : "");
+	line(6, "puts %lld, gets %lld, signals %lld, barriers %lld, local %s, remote %s",
+	     number_of(domain, "puts_taken"), number_of(domain, "gets_taken"),
+	     number_of(domain, "signals_taken"), number_of(domain, "barriers_taken"),
+	     size_of(domain, "bytes_local").text, size_of(domain, "bytes_remote").text);
+	if (is_known(domain, "awaited"))
+		line(6, "has waited %s for rank %lld", time_of(domain, "waited_ns").text,
+		     number_of(domain, "awaited"));
+	else if (is_known(domain, "waited_ns"))
+		line(6, "has waited %s", time_of(domain, "waited_ns").text);
+}
+
+static void print_wiring(json_t *wiring)
+{
+	json_t *relay;
+	size_t i;
+
+	line(4, "wiring: links %lld, packed collectives %lld, detoured %s",
+	     number_of(wiring, "links"), number_of(wiring, "packed_collectives"),
+	     size_of(wiring, "detoured_bytes").text);
+	json_array_foreach(json_object_get(wiring, "relays"), i, relay) {
+		if (is_set(relay, "available"))
+			line(6, "relay %s: %s", text_of(relay, "node"),
+			     is_set(relay, "in_use") ? "in use" : "available");
+		else
+			line(6, "relay %s: UNAVAILABLE: %s", text_of(relay, "node"),
+			     text_of(relay, "reason"));
+	}
+}
+
 static void print_communicator(json_t *communicator)
 {
-	json_t *operation;
+	json_t *operation, *domain;
 	size_t i;
 
 	line(2, "%s (id %s): job %s, size %lld, sites %lld", text_of(communicator, "name"),
@@ -143,10 +181,18 @@ static void print_communicator(json_t *communicator)
 		line(4, "%s: %s",
 		     json_is_true(json_object_get(communicator, "stalled")) ? "STALLED" : "pending",
 		     text_of(communicator, "stall"));
+	if (is_known(communicator, "why_staged"))
+		line(4, "device memory is staged: %s", text_of(communicator, "why_staged"));
+	else if (is_known(communicator, "gpu_route"))
+		line(4, "device memory goes by GPUDirect");
+	if (is_known(communicator, "wiring"))
+		print_wiring(json_object_get(communicator, "wiring"));
 	print_usage(communicator);
 	print_ranks(json_object_get(communicator, "ranks"));
 	json_array_foreach(json_object_get(communicator, "operations"), i, operation)
 		print_operation(operation);
+	json_array_foreach(json_object_get(communicator, "domains"), i, domain)
+		print_domain(domain);
 }
 
 static void print_gathering(json_t *join)
@@ -178,6 +224,40 @@ static void print_join(json_t *join)
 		line(4, "latest setback: %s", text_of(join, "setback"));
 }
 
+static void print_relayed(json_t *relayed)
+{
+	struct fault nodes = { 0 };
+	json_t *node;
+	size_t i;
+
+	json_array_foreach(json_object_get(relayed, "nodes"), i, node)
+		if (json_is_string(node))
+			fault_append(&nodes, "%s%s", i ? ", " : "", json_string_value(node));
+	line(2, "%s (id %s): uid %lld, size %lld, on %s", text_of(relayed, "name"),
+	     text_of(relayed, "id"), number_of(relayed, "uid"), number_of(relayed, "size"),
+	     nodes.text);
+	line(4, "%sforwarded %s, reduced %s, buffer %s",
+	     is_set(relayed, "member") ? "as a member, for sends: " : "",
+	     size_of(relayed, "forwarded_bytes").text, size_of(relayed, "reduced_bytes").text,
+	     size_of(relayed, "buffer_bytes").text);
+}
+
+static void print_relaying(json_t *relaying)
+{
+	json_t *communicators = json_object_get(relaying, "communicators"), *relayed;
+	size_t i;
+
+	if (!json_array_size(communicators) && !number_of(relaying, "serving") &&
+	    !number_of(relaying, "forwarded_bytes") && !number_of(relaying, "refusals"))
+		return;
+	putchar('\n');
+	line(0, "Relaying%s: forwarded %s, reduced %s, refusals %lld",
+	     is_set(relaying, "allowed") ? "" : " (off)", size_of(relaying, "forwarded_bytes").text,
+	     size_of(relaying, "reduced_bytes").text, number_of(relaying, "refusals"));
+	json_array_foreach(communicators, i, relayed)
+		print_relayed(relayed);
+}
+
 void status_print_work(json_t *status)
 {
 	print_section("Tenants", json_object_get(status, "tenants"), print_tenant);
@@ -186,6 +266,7 @@ void status_print_work(json_t *status)
 	print_section("Communicators", json_object_get(status, "communicators"),
 		      print_communicator);
 	print_section("Joins", json_object_get(status, "joins"), print_join);
+	print_relaying(json_object_get(status, "relaying"));
 }
 
 void status_print_failures(json_t *failures)

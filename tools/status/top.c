@@ -5,7 +5,7 @@
 
 #include "base/clock.h"
 #include "tools/cli.h"
-#include "tools/status/flags.h"
+#include "tools/flags.h"
 #include "tools/status/query.h"
 #include "tools/status/terminal.h"
 #include "tools/status/view.h"
@@ -115,19 +115,6 @@ static int show_live(struct top *top)
 	return 0;
 }
 
-static int read_interval(const char *text, uint64_t *interval_ns)
-{
-	char *end;
-	double seconds = strtod(text, &end);
-
-	if (*end || !(seconds >= 0.1 && seconds <= 3600)) {
-		cli_error("--interval takes seconds from 0.1 to 3600, not '%s'", text);
-		return -EINVAL;
-	}
-	*interval_ns = (uint64_t)(seconds * NS_PER_S);
-	return 0;
-}
-
 int top_main(int argc, char **argv)
 {
 	static const struct option flags[] = {
@@ -143,7 +130,7 @@ int top_main(int argc, char **argv)
 	int flag, r;
 
 	while ((flag = flags_next(&reader, argc, argv))) {
-		r = flag == 'd' ? read_interval(optarg, &top.interval_ns)
+		r = flag == 'd' ? cli_seconds("--interval", optarg, 0.1, 3600, &top.interval_ns)
 				: cli_number("--count", optarg, 0, UINT32_MAX, &count);
 		if (r < 0)
 			return EXIT_USAGE;

@@ -128,12 +128,15 @@ static struct job_row job_row_of(const struct view *view, json_t *job)
 {
 	json_t *before =
 		earlier(view, "jobs", job, (const char *[]){ "name", "tenant", "uid", NULL });
+	/* It falls when a domain is closed. */
+	long long one_sided =
+		number_of(job, "one_sided_taken") - number_of(before, "one_sided_taken");
 
 	return (struct job_row){
 		.job = job,
 		.before = before,
 		.operations = growth(before, job, "collectives_done") +
-			      growth(before, job, "messages_done"),
+			      growth(before, job, "messages_done") + (double)MAX(one_sided, 0),
 		.input = growth(before, job, "input_bytes"),
 		.sent = growth(before, job, "bytes_sent"),
 		.received = growth(before, job, "bytes_received"),

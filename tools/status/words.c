@@ -175,6 +175,12 @@ void line(int indent, const char *format, ...)
 	}
 }
 
+void print_json(const json_t *document)
+{
+	json_dumpf(document, stdout, JSON_COMPACT);
+	putchar('\n');
+}
+
 bool heading(const char *title, json_t *entries)
 {
 	size_t count = json_array_size(entries);

@@ -33,6 +33,8 @@ size_t words_fit(const char *text, size_t *columns);
 
 /* Prints safe text on standard output, wrapped at 80 columns. */
 void line(int indent, const char *format, ...) PRINTF_LIKE(2, 3);
+/* What --json prints: the whole document on one line. */
+void print_json(const json_t *document);
 /* Starts a section, and returns whether it has entries. */
 bool heading(const char *title, json_t *entries);
 void print_section(const char *title, json_t *entries, void (*print)(json_t *entry));

@@ -1,17 +1,17 @@
 /* railctl why: its flags, its lines and its exit status. */
-#include <getopt.h>
 #include <inttypes.h>
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/text.h"
 #include "tools/cli.h"
+#include "tools/flags.h"
 #include "tools/status/query.h"
+#include "tools/status/words.h"
 
-/* Those of monitoring plugins. A mistake in the flags says nothing about a job, so it is the last.
- */
+/* Those of monitoring plugins. A mistake in the flags says nothing of a job, so it is the last. */
 enum {
 	EXIT_HEALTHY,
 	EXIT_DEGRADED,
@@ -46,19 +46,28 @@ struct settings {
 	bool as_json;
 };
 
-static int parse_seconds(const char *flag, const char *text, unsigned most_s, uint64_t *ms)
-{
-	char *end;
-	double seconds = strtod(text, &end);
+enum {
+	FLAG_AFTER = FLAG_OWN,
+	FLAG_MARGIN,
+	FLAG_PATIENCE,
+};
 
-	if (end == text || (*end && strcmp(end, "s") != 0) ||
-	    !(seconds >= 0 && seconds <= most_s)) {
-		cli_error("%s takes seconds from 0 to %u, such as 10 or 0.5, not '%s'", flag,
-			  most_s, text);
-		return -EINVAL;
-	}
-	*ms = (uint64_t)MAX(llround(seconds * MS_PER_S), 1);
-	return 0;
+static int read_ms(const char *flag, unsigned most_s, uint64_t *ms)
+{
+	uint64_t ns = 0;
+	int r = cli_seconds(flag, optarg, 0, most_s, &ns);
+
+	*ms = MAX((ns + NS_PER_MS / 2) / NS_PER_MS, 1);
+	return r;
+}
+
+static int take_flag(struct settings *settings, int flag)
+{
+	if (flag == FLAG_AFTER)
+		return read_ms("--after", DAY_S, &settings->after_ms);
+	if (flag == FLAG_MARGIN)
+		return read_ms("--margin", DAY_S, &settings->margin_ms);
+	return read_ms("--timeout", 60, &settings->timeout_ms);
 }
 
 static const char *text_at(const json_t *object, const char *key)
@@ -130,8 +139,7 @@ static int show(const struct settings *settings)
 		return EXIT_CANNOT_TELL;
 	jobs = json_object_get(answer, "jobs");
 	if (settings->as_json) {
-		json_dumpf(answer, stdout, JSON_COMPACT);
-		putchar('\n');
+		print_json(answer);
 	} else if (!json_array_size(jobs)) {
 		puts("no job that you may see is running on this node, or has lately failed");
 	}
@@ -144,53 +152,28 @@ static int show(const struct settings *settings)
 
 int why_main(int argc, char **argv)
 {
-	enum {
-		FLAG_JSON = 256,
-		FLAG_DIR,
-		FLAG_AFTER,
-		FLAG_MARGIN,
-		FLAG_TIMEOUT
-	};
 	static const struct option flags[] = {
-		{ "json", no_argument, NULL, FLAG_JSON },
-		{ "dir", required_argument, NULL, FLAG_DIR },
+		JSON_FLAG,
+		DIR_FLAG,
 		{ "after", required_argument, NULL, FLAG_AFTER },
 		{ "margin", required_argument, NULL, FLAG_MARGIN },
-		{ "timeout", required_argument, NULL, FLAG_TIMEOUT },
-		{ "help", no_argument, NULL, 'h' },
+		{ "timeout", required_argument, NULL, FLAG_PATIENCE },
+		HELP_FLAG,
 		{ 0 },
+	};
+	struct flag_reader reader = {
+		.usage = usage, .letters = ":h", .flags = flags, .takes_words = true
 	};
 	struct settings settings = {
 		.job = "", .after_ms = 30000, .margin_ms = 5, .timeout_ms = 2000
 	};
-	int flag, r = 0;
+	int flag;
 
-	while (r == 0 && (flag = getopt_long(argc, argv, ":h", flags, NULL)) != -1) {
-		switch (flag) {
-		case FLAG_JSON:
-			settings.as_json = true;
-			break;
-		case FLAG_DIR:
-			settings.dir = optarg;
-			break;
-		case FLAG_AFTER:
-			r = parse_seconds("--after", optarg, DAY_S, &settings.after_ms);
-			break;
-		case FLAG_MARGIN:
-			r = parse_seconds("--margin", optarg, DAY_S, &settings.margin_ms);
-			break;
-		case FLAG_TIMEOUT:
-			r = parse_seconds("--timeout", optarg, 60, &settings.timeout_ms);
-			break;
-		case 'h':
-			fputs(usage, stdout);
-			return EXIT_SUCCESS;
-		default:
-			r = cli_bad_flag(flag, argv);
-		}
-	}
-	if (r < 0)
-		return EXIT_CANNOT_TELL;
+	while ((flag = flags_next(&reader, argc, argv)))
+		if (take_flag(&settings, flag) < 0)
+			return EXIT_CANNOT_TELL;
+	if (reader.is_finished)
+		return reader.exit_status == EXIT_USAGE ? EXIT_CANNOT_TELL : reader.exit_status;
 	if (argc - optind > 1) {
 		cli_error("why takes one job, but '%s' follows '%s'; quote a name that has spaces",
 			  argv[optind + 1], argv[optind]);
@@ -203,5 +186,7 @@ int why_main(int argc, char **argv)
 		cli_error("the job's name is empty; leave it out to cover every job");
 		return EXIT_CANNOT_TELL;
 	}
+	settings.dir = reader.dir;
+	settings.as_json = reader.as_json;
 	return show(&settings);
 }

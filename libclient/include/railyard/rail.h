@@ -39,6 +39,7 @@ extern "C" {
 #define RAIL_ERR_ARGUMENT (-EINVAL) /* a bad argument; nothing was posted */
 #define RAIL_ERR_LIMIT (-EDQUOT)    /* past a budget or a stated limit; nothing was posted */
 #define RAIL_ERR_FORKED (-ECHILD)   /* the handle belongs to the parent process */
+#define RAIL_ERR_NO_GPU (-ENODEV)   /* no CUDA in this build, this process or the daemon */
 /* These fail the communicator: its pending and later operations return the same error. */
 #define RAIL_ERR_MISMATCH (-EBADMSG)	  /* ranks disagree about an operation's arguments */
 #define RAIL_ERR_RANK_DEAD (-EOWNERDEAD)  /* a rank that is needed died or left */
@@ -46,6 +47,7 @@ extern "C" {
 #define RAIL_ERR_LINK (-ENOLINK)	  /* another node cannot be reached */
 #define RAIL_ERR_DAEMON_LOST (-EHOSTDOWN) /* a daemon, here or on another node, is gone */
 #define RAIL_ERR_ABORTED (-ECANCELED)	  /* a rank called rail_comm_abort() */
+#define RAIL_ERR_GPU (-ENOTRECOVERABLE)	  /* CUDA faulted, in a rank or in a daemon */
 
 #define RAIL_MAX_RANKS 16384
 /* A send of at most this many bytes completes without waiting for its receive, if the sender has
@@ -56,6 +58,9 @@ extern "C" {
 #define RAIL_MAX_MESSAGES 1024
 /* Joins, splits and shrinks that one client may have under way. */
 #define RAIL_MAX_JOINS 256
+/* Of one client's pending operations: those that others wait on, and the pairs of such a wait. */
+#define RAIL_MAX_AWAITED 2048
+#define RAIL_MAX_DEPENDENCIES 16384
 
 typedef struct rail_client rail_client;
 typedef struct rail_comm rail_comm;
@@ -127,16 +132,21 @@ RAIL_API int rail_client_fd(rail_client *client);
 
 typedef enum rail_mem_kind {
 	RAIL_MEM_HOST,
+	RAIL_MEM_DEVICE, /* on the calling thread's current CUDA device, or else on device 0 */
 } rail_mem_kind;
 
 /*
  * Operations take any pointer. Memory from here is zeroed, page-aligned (on huge pages where
- * the kernel has them) and moves without a copy; other memory goes through a bounded staging area.
- * A client may hold 4096 allocations. Ranks on this node can map the whole of an allocation once
- * their communicator has used it.
+ * the kernel has them) and moves without a copy, unless it is so short that a copy is faster; other
+ * memory goes through a bounded staging area. A client may hold 4096 allocations. Ranks on this
+ * node can map the whole of an allocation once their communicator has used it.
  */
 RAIL_API int rail_mem_alloc(rail_client *client, size_t bytes, rail_mem_kind kind, void **memory);
-/* Fails with -EBUSY while a pending operation uses the memory. NULL is ignored. */
+/* As RAIL_MEM_DEVICE, on the CUDA device of that ordinal. */
+RAIL_API int rail_mem_alloc_on_device(rail_client *client, size_t bytes, int device, void **memory);
+/* Fails with -EBUSY while a pending operation or a window uses the memory. NULL is ignored. For
+ * device memory it then waits for the GPU's work, as cudaFree() does; what a graph uses stays until
+ * it goes. */
 RAIL_API int rail_mem_free(rail_client *client, void *memory);
 
 /* ---- Communicators ---- */
@@ -154,6 +164,15 @@ typedef struct rail_id {
 #define RAIL_EXACT 1u
 /* A receive accepts a message with fewer elements than it has room for. */
 #define RAIL_ALLOW_SHORT 2u
+/* The operation is work on rail_options.stream. See "Streams" below. */
+#define RAIL_ON_STREAM 4u
+/* rail_options.scalar is in device memory, and is read when the stream reaches the operation. */
+#define RAIL_SCALAR_ON_DEVICE 8u
+/* With RAIL_ON_STREAM, and on every rank or none: a large all-reduce, reduce or broadcast may run
+ * in slices between nodes too, which bounds its staging. On one node it always does. */
+#define RAIL_IN_SLICES 16u
+/* Others will wait on this operation, so the daemon is to finish it. See "Dependencies" below. */
+#define RAIL_AWAITED 32u
 
 typedef struct rail_comm_options {
 	size_t size;
@@ -219,6 +238,9 @@ RAIL_API int rail_join_cancel(rail_join *join);
 
 /* Fails the communicator on every rank and wakes its waiters. Needs no peer. Destroy it after. */
 RAIL_API int rail_comm_abort(rail_comm *comm);
+/* Waits up to `timeout_ns` for this rank's pending operations, those queued on streams included:
+ * 1 when there are none, 0 otherwise, negative when the communicator has failed. */
+RAIL_API int rail_comm_drain(rail_comm *comm, uint64_t timeout_ns);
 /* Waits for this rank's pending operations, then leaves; other ranks need not call it at the same
  * time. Succeeds on a failed communicator. Requests not yet collected stay valid. */
 RAIL_API int rail_comm_destroy(rail_comm *comm);
@@ -245,6 +267,20 @@ RAIL_API int rail_comm_size(const rail_comm *comm);
  * communicators in any order.
  *
  * Ranks must agree on kind, type, reduction, root, exact mode and count. This is always checked.
+ *
+ * Streams. With RAIL_ON_STREAM an operation starts when its stream reaches it, and the stream goes
+ * on when it has ended. The call returns at once even with a NULL request, and may be captured in a
+ * CUDA graph if the request is NULL. A failure releases the stream, leaves the output undefined,
+ * and shows in rail_comm_check(). Device memory from rail_mem_alloc() moves without a copy; any
+ * other is staged on the stream. Without the flag, an operation on device memory is ordered on the
+ * default stream, and blocks or yields a request as usual. docs/gpu.md has the rest.
+ *
+ * Dependencies. An operation starts once the requests in rail_options.after have ended, on whatever
+ * communicators of its client, on the host or on a stream. Until then it touches no buffer and its
+ * timeout does not run, but it keeps its place among the collectives, or within its tag. If one of
+ * those requests fails, so does this operation's communicator, with that cause. Off streams, on
+ * rail_mem_alloc() memory, a chain needs no thread of the rank for up to 8 collectives on a
+ * communicator; give its first operation RAIL_AWAITED, or a small one is left to the helper thread.
  */
 
 /* Such a receive fails once every other rank has gone. */
@@ -257,7 +293,7 @@ typedef struct rail_received {
 
 typedef struct rail_options {
 	size_t size;
-	uint32_t flags;		 /* RAIL_EXACT, RAIL_ALLOW_SHORT */
+	uint32_t flags;		 /* RAIL_EXACT, RAIL_ALLOW_SHORT, RAIL_ON_STREAM, ... */
 	const void *scalar;	 /* RAIL_PREMUL_SUM: one element of the operation's type; copied */
 	rail_received *received; /* receives: filled in on success; must outlive the request */
 	/* With a request: first work and wait as a blocking call does, for up to this long. It
@@ -265,6 +301,13 @@ typedef struct rail_options {
 	uint64_t wait_ns;
 	/* In place of the communicator's. A collective's covers those that are ahead of it too. */
 	uint64_t timeout_ns;
+	void *stream; /* with RAIL_ON_STREAM: a cudaStream_t or CUstream; NULL is the default stream
+		       */
+	/* Requests, or groups', that must end first. NULL entries are skipped. They stay the
+	 * caller's to collect, at any time after this call. They may be on streams. So may this,
+	 * unless it is being captured: its stream then waits, and the library lets it go on. */
+	rail_request *const *after;
+	size_t after_count;
 } rail_options;
 
 RAIL_API int rail_send(rail_comm *comm, const void *data, uint64_t count, rail_type type, int peer,

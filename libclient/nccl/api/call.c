@@ -1,29 +1,18 @@
 #include "libclient/nccl/api/call.h"
 
 #include "libclient/nccl/api/cuda.h"
+#include "libclient/nccl/api/streams.h"
 
 _Static_assert((int)ncclNumTypes == RAIL_F8E5M2 + 1, "types are passed on as they are");
 _Static_assert((int)ncclAvg == RAIL_AVG, "and so are the built-in operators");
 
-static ncclResult_t check_buffers(const struct call *call)
-{
-	if (!call->count || !cuda_is_loaded())
-		return ncclSuccess;
-	return cuda_check_on_host(call->function, call->send, "send buffer")
-		       ?: cuda_check_on_host(call->function, call->recv, "receive buffer");
-}
-
-static ncclResult_t check(struct call *call, cudaStream_t stream)
+static ncclResult_t check(struct call *call)
 {
 	struct ncclComm *comm = call->comm;
 	ncclResult_t result = check_type(call->function, call->type);
 
-	if (result || (result = check_buffers(call)))
+	if (result)
 		return result;
-	if (stream)
-		return report(ncclInvalidArgument, call->function,
-			      "CUDA streams are not supported by Railyard's libnccl; pass a null "
-			      "stream, with host memory");
 	if (call->rank < 0 || call->rank >= comm->size)
 		return report(
 			ncclInvalidArgument, call->function, "%s %d is not a rank; use 0 to %d",
@@ -33,64 +22,53 @@ static ncclResult_t check(struct call *call, cudaStream_t stream)
 	return operator_read(call->function, comm, call->op, call->type, &call->factor);
 }
 
-ncclResult_t call_open(struct call *call, cudaStream_t stream)
+ncclResult_t call_open(struct call *call)
 {
 	ncclResult_t result = comm_begin_operation(call->function, call->comm);
 
-	if (!result && (result = check(call, stream)))
+	if (!result && (result = check(call) ?: streams_place(call)))
 		comm_end_operation(call->comm);
 	return result;
 }
 
-/* NCCL's sum wraps before it is divided, where RAIL_AVG's does not. */
-static bool averages_integers(const struct call *call)
+static rail_op op_of(const struct call *call)
 {
-	return call->op == ncclAvg && call->type < ncclFloat16;
+	if (call->op >= ncclNumOps)
+		return RAIL_PREMUL_SUM;
+	return call_averages_integers(call) ? RAIL_SUM : (rail_op)call->op;
 }
 
-static int post_with(const struct call *call, rail_op op, const rail_options *options)
+/* The GPU's context says whose default stream is meant. Without it, librail finds the cause. */
+static OUT_OF_LINE int post_on_stream(const struct call *call, rail_op op, rail_options *options)
 {
-	rail_comm *comm = call->comm->rail;
-	rail_type type = (rail_type)call->type;
-	const void *send = call->send;
-	void *recv = call->recv;
-	size_t count = call->count;
+	struct gpu_scope scope = { 0 };
+	struct fault ignored;
+	bool entered = gpu_enter(call->gpu, &scope, &ignored) == 0;
+	int r;
 
-	switch (call->kind) {
-	case CALL_ALLREDUCE:
-		return rail_allreduce(comm, send, recv, count, type, op, options, NULL);
-	case CALL_REDUCE:
-		return rail_reduce(comm, send, recv, count, type, op, call->rank, options, NULL);
-	case CALL_REDUCE_SCATTER:
-		return rail_reduce_scatter(comm, send, recv, count, type, op, options, NULL);
-	case CALL_BROADCAST:
-		return rail_broadcast(comm, send, recv, count, type, call->rank, NULL, NULL);
-	case CALL_GATHER:
-		return rail_gather(comm, send, recv, count, type, call->rank, NULL, NULL);
-	case CALL_SCATTER:
-		return rail_scatter(comm, send, recv, count, type, call->rank, NULL, NULL);
-	case CALL_ALLGATHER:
-		return rail_allgather(comm, send, recv, count, type, NULL, NULL);
-	case CALL_ALLTOALL:
-		return rail_alltoall(comm, send, recv, count, type, NULL, NULL);
-	case CALL_SEND:
-		return rail_send(comm, send, count, type, call->rank, 0, NULL, NULL);
-	case CALL_RECV:
-		break;
-	}
-	return rail_recv(comm, recv, count, type, call->rank, 0, NULL, NULL);
+	options->flags = RAIL_ON_STREAM;
+	if (call->kind < CALL_SEND)
+		options->flags |= RAIL_IN_SLICES;
+	if (call->scalar_is_on_device)
+		options->flags |= RAIL_SCALAR_ON_DEVICE;
+	options->stream = call->stream;
+	r = call_post_with(call, op, options);
+	if (entered)
+		gpu_leave(&scope);
+	return r;
 }
 
 static int post(const struct call *call)
 {
-	const struct factor *factor = &call->factor;
+	rail_op op = op_of(call);
+	rail_options options;
 
-	if (call->op < ncclNumOps)
-		return post_with(call, averages_integers(call) ? RAIL_SUM : (rail_op)call->op,
-				 NULL);
-	return post_with(call, RAIL_PREMUL_SUM,
-			 &(rail_options){ .size = sizeof(rail_options),
-					  .scalar = factor->place ?: &factor->value });
+	if (!call->gpu && op != RAIL_PREMUL_SUM)
+		return call_post_with(call, op, NULL);
+	options = (rail_options){ .size = sizeof(options) };
+	if (op == RAIL_PREMUL_SUM)
+		options.scalar = call->factor.place ?: &call->factor.value;
+	return call->gpu ? post_on_stream(call, op, &options) : call_post_with(call, op, &options);
 }
 
 /* librail notes a refusal within its group, and its end then posts nothing. */
@@ -102,38 +80,53 @@ static int post_together(const struct call *calls, size_t count)
 	return rail_group_end(NULL);
 }
 
-static bool leaves_a_sum_to_divide(const struct call *call)
+static ncclResult_t post_all(const char *function, const struct call *calls, size_t count)
 {
-	return averages_integers(call) && call->count &&
-	       (call->kind != CALL_REDUCE || call->rank == call->comm->rank);
+	int r = count == 1 ? post(calls) : post_together(calls, count);
+
+	if (r == RAIL_ERR_LIMIT && count > RAIL_MAX_MESSAGES)
+		return report(ncclInvalidUsage, function,
+			      "the group is too large, so none of it ran; split it (%s)",
+			      rail_last_error());
+	return r < 0 ? report_rail(r, function, calls->comm->client) : ncclSuccess;
 }
 
 /* Where a group repeats an average, as benchmarks do, the buffer holds only one sum. */
-static void complete(const struct call *call, const struct call *end)
+static ncclResult_t complete(const struct call *call, const struct call *group, size_t count)
 {
-	if (!leaves_a_sum_to_divide(call))
-		return;
-	for (const struct call *later = call + 1; later < end; later++)
-		if (later->recv == call->recv && leaves_a_sum_to_divide(later))
-			return;
+	if (!call_leaves_a_sum(call))
+		return ncclSuccess;
+	for (const struct call *later = call + 1; later < group + count; later++)
+		if (later->recv == call->recv && call_leaves_a_sum(later))
+			return ncclSuccess;
+	if (call->gpu)
+		return streams_divide(call, group, count);
 	divide_integers(call->recv, call->count, call->type, call->comm->size);
+	return ncclSuccess;
 }
 
 ncclResult_t calls_run(const char *function, const struct call *calls, size_t count)
 {
-	int r = count == 1 ? post(calls) : post_together(calls, count);
 	ncclResult_t result = ncclSuccess;
+	bool uses_streams = false;
 
-	if (r == RAIL_ERR_LIMIT && count > RAIL_MAX_MESSAGES)
-		result = report(ncclInvalidUsage, function,
-				"the group is too large, so none of it ran; split it (%s)",
-				rail_last_error());
-	else if (r < 0)
-		result = report_rail(r, function, calls->comm->client);
+	for (size_t i = 0; i < count; i++)
+		uses_streams |= calls[i].gpu != NULL;
+	if (uses_streams)
+		result = streams_follow_last(calls, count);
+	if (!result)
+		result = post_all(function, calls, count);
 	for (size_t i = 0; i < count && !result; i++)
-		complete(&calls[i], calls + count);
+		result = complete(&calls[i], calls, count);
+	if (uses_streams && !result)
+		result = streams_mark_last(calls, count);
 	calls_drop(calls, count);
 	return result;
+}
+
+FLATTEN ncclResult_t call_run(const struct call *call)
+{
+	return calls_run(call->function, call, 1);
 }
 
 void calls_drop(const struct call *calls, size_t count)

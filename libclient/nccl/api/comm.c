@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 #include <stdlib.h>
+#include <sys/single_threaded.h>
 #include <unistd.h>
 
 #include "libclient/nccl/api/lock.h"
@@ -9,6 +10,8 @@
 /* How many communicators must close after one before its struct serves again. */
 #define QUARANTINE 1024
 #define FORMING_POLL_US 500
+#define REFERENCE UINT64_C(1)
+#define OPERATION BIT(32)
 
 static struct list retired = { &retired, &retired };
 static size_t retired_count;
@@ -46,7 +49,7 @@ struct ncclComm *comm_new(rail_client *client, bool blocking, int device)
 		comm = malloc(sizeof(*comm));
 	if (!comm)
 		return NULL;
-	*comm = (struct ncclComm){ .references = 2,
+	*comm = (struct ncclComm){ .uses = 2 * REFERENCE,
 				   .state = COMM_PLANNED,
 				   .forks = forks,
 				   .blocking = blocking,
@@ -57,12 +60,12 @@ struct ncclComm *comm_new(rail_client *client, bool blocking, int device)
 	return comm;
 }
 
-void comm_release(struct ncclComm *comm)
+static OUT_OF_LINE void retire(struct ncclComm *comm)
 {
-	if (atomic_fetch_sub(&comm->references, 1) > 1)
-		return;
 	if (comm->rail)
 		rail_comm_destroy(comm->rail);
+	for (size_t i = 0; i < ARRAY_SIZE(comm->marks) && comm->forks == forks; i++)
+		gpu_event_destroy(comm->marks[i].gpu, comm->marks[i].event);
 	free(comm->why_unformed);
 	belongings_free_all(&comm->operators);
 	belongings_free_all(&comm->registrations);
@@ -70,6 +73,44 @@ void comm_release(struct ncclComm *comm)
 	list_append(&retired, &comm->in_retired);
 	retired_count++;
 	library_unlock();
+}
+
+/* For a process with one thread. An atomic step would wait for librail's stores to reach a peer's
+ * cache lines, which glibc's mutexes spare such a process. Returns the old value. */
+static uint64_t change_uses_alone(struct ncclComm *comm, uint64_t change)
+{
+	uint64_t uses = atomic_load_explicit(&comm->uses, memory_order_relaxed);
+
+	if (uses)
+		atomic_store_explicit(&comm->uses, uses + change, memory_order_relaxed);
+	return uses;
+}
+
+/* False once the last has been dropped. */
+static bool add_uses(struct ncclComm *comm, uint64_t more)
+{
+	uint64_t uses;
+
+	if (__libc_single_threaded)
+		return change_uses_alone(comm, more);
+	uses = atomic_load_explicit(&comm->uses, memory_order_relaxed);
+	while (uses && !atomic_compare_exchange_weak(&comm->uses, &uses, uses + more))
+		continue;
+	return uses;
+}
+
+static void drop_uses(struct ncclComm *comm, uint64_t fewer)
+{
+	uint64_t uses = __libc_single_threaded ? change_uses_alone(comm, -fewer)
+					       : atomic_fetch_sub(&comm->uses, fewer);
+
+	if (uses == fewer)
+		retire(comm);
+}
+
+void comm_release(struct ncclComm *comm)
+{
+	drop_uses(comm, REFERENCE);
 }
 
 static void end_forming(struct ncclComm *comm, enum comm_state outcome)
@@ -110,15 +151,10 @@ static ncclResult_t refuse_closed(const char *function, const struct ncclComm *c
 
 static ncclResult_t take_reference(const char *function, struct ncclComm *comm)
 {
-	uint32_t references;
-
 	if (!comm)
 		return report_null(function, "comm");
-	references = atomic_load_explicit(&comm->references, memory_order_relaxed);
-	do {
-		if (!references)
-			return refuse_closed(function, comm);
-	} while (!atomic_compare_exchange_weak(&comm->references, &references, references + 1));
+	if (!add_uses(comm, REFERENCE))
+		return refuse_closed(function, comm);
 	if (!comm_is_closed(comm))
 		return ncclSuccess;
 	comm_release(comm);
@@ -134,7 +170,7 @@ ncclResult_t comm_hold(const char *function, struct ncclComm *comm)
 	return take_reference(function, comm);
 }
 
-ncclResult_t comm_await_formed(const char *function, struct ncclComm *comm)
+OUT_OF_LINE ncclResult_t comm_await_formed(const char *function, struct ncclComm *comm)
 {
 	enum comm_state state;
 
@@ -179,25 +215,33 @@ ncclResult_t comm_hold_ready(const char *function, struct ncclComm *comm)
 		      "the communicator has been finalized; it can only be destroyed");
 }
 
+static OUT_OF_LINE ncclResult_t count_when_ready(const char *function, struct ncclComm *comm)
+{
+	ncclResult_t result = comm_hold_ready(function, comm);
+
+	if (!result)
+		comm->uses += OPERATION;
+	return result;
+}
+
 /* The state is read after the count is raised, and comm_close() does the reverse: so either the
  * operation sees the close, or the close sees the operation. */
 ncclResult_t comm_begin_operation(const char *function, struct ncclComm *comm)
 {
-	ncclResult_t result = comm_hold_ready(function, comm);
+	bool is_ready = comm && comm->forks == forks && comm->state == COMM_READY;
+	ncclResult_t result = is_ready && add_uses(comm, REFERENCE + OPERATION)
+				      ? ncclSuccess
+				      : count_when_ready(function, comm);
 
-	if (result)
+	if (result || !comm_is_closed(comm))
 		return result;
-	comm->operations++;
-	if (!comm_is_closed(comm))
-		return ncclSuccess;
 	comm_end_operation(comm);
 	return refuse_closed(function, comm);
 }
 
 void comm_end_operation(struct ncclComm *comm)
 {
-	comm->operations--;
-	comm_release(comm);
+	drop_uses(comm, REFERENCE + OPERATION);
 }
 
 ncclResult_t comm_close(const char *function, struct ncclComm *comm, enum comm_state how)
@@ -208,18 +252,30 @@ ncclResult_t comm_close(const char *function, struct ncclComm *comm, enum comm_s
 	if (result)
 		return result;
 	before = atomic_exchange(&comm->state, how);
-	/* Many programs end with an abort. With no call to interrupt it is a plain departure, so
+	/* Many programs end with an abort. With no work to interrupt it is a plain departure, so
 	 * that peers can still finish what this rank has finished. */
 	if (how == COMM_ABORTED && (before == COMM_READY || before == COMM_FINALIZED) &&
-	    (comm->operations || comm->splits))
+	    (comm->uses >= OPERATION || comm->splits || rail_comm_drain(comm->rail, 0) == 0))
 		rail_comm_abort(comm->rail);
 	if (before < COMM_DESTROYED)
-		atomic_fetch_sub(&comm->references, 1);
+		comm->uses -= REFERENCE;
 	comm_release(comm);
 	return ncclSuccess;
 }
 
-/* Every call has finished its work by the time it returns, so there is nothing to flush. */
+/* A nonblocking communicator's caller polls ncclCommGetAsyncError() for the rest. */
+static ncclResult_t drain(const char *function, struct ncclComm *comm)
+{
+	int r = rail_comm_drain(comm->rail, 0);
+
+	/* A failure with nothing queued has been reported by the call that it ended. */
+	if (r != 0)
+		return ncclSuccess;
+	if (!comm->blocking)
+		return ncclInProgress;
+	return report_rail(rail_comm_drain(comm->rail, RAIL_NO_TIMEOUT), function, comm->client);
+}
+
 ncclResult_t ncclCommFinalize(ncclComm_t comm)
 {
 	enum comm_state ready = COMM_READY;
@@ -227,12 +283,13 @@ ncclResult_t ncclCommFinalize(ncclComm_t comm)
 
 	if (!comm)
 		return ncclSuccess;
-	result = comm_hold_ready(__func__, comm);
+	result = comm_begin_operation(__func__, comm);
 	if (result)
 		return result;
 	atomic_compare_exchange_strong(&comm->state, &ready, COMM_FINALIZED);
-	comm_release(comm);
-	return ncclSuccess;
+	result = drain(__func__, comm);
+	comm_end_operation(comm);
+	return result;
 }
 PROFILING_TWIN(ncclCommFinalize);
 

@@ -9,6 +9,7 @@
 
 #include <stdatomic.h>
 
+#include "gpu/stream.h"
 #include "libclient/nccl/api/belongings.h"
 #include "libclient/nccl/api/report.h"
 
@@ -22,10 +23,20 @@ enum comm_state {
 	COMM_ABORTED,
 };
 
+/* Where a communicator's latest call on a stream ends. Zeroed is nowhere. */
+struct stream_mark {
+	struct gpu *gpu;
+	CUevent event;
+	CUstream stream;
+	uint64_t capture;
+};
+
 struct ncclComm {
-	_Atomic uint32_t references; /* the handle until it is closed, and each call */
+	/* References in the low half: the handle until it is closed, and each call. Operations
+	 * under way in the high half, so that one atomic step counts both. */
+	_Atomic uint64_t uses;
 	_Atomic enum comm_state state;
-	_Atomic uint32_t operations, splits; /* of this one, under way */
+	_Atomic uint32_t splits; /* of this one, under way */
 	_Atomic bool failure_logged;
 	/* Its latest shrink succeeded. Programs poll a nonblocking parent to learn that. */
 	_Atomic bool is_shrunk;
@@ -38,6 +49,9 @@ struct ncclComm {
 	rail_comm *rail;
 	int rank, size;
 	struct failure *why_unformed;
+
+	/* Outside a capture, and in one. As in NCCL, one thread at a time queues calls. */
+	struct stream_mark marks[2];
 
 	/* Under the library's lock. */
 	struct list operators, registrations;

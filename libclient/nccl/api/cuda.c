@@ -1,96 +1,87 @@
 #include "libclient/nccl/api/cuda.h"
 
-#include <dlfcn.h>
-#include <link.h>
 #include <stdatomic.h>
-#include <string.h>
 
 #include "base/clock.h"
 #include "libclient/nccl/api/report.h"
 
-#define DRIVER_FILE "libcuda.so"
-#define DRIVER_SONAME "libcuda.so.1"
-
-enum {
-	CU_POINTER_ATTRIBUTE_MEMORY_TYPE = 2,
-	CU_POINTER_ATTRIBUTE_IS_MANAGED = 8,
-	CU_MEMORYTYPE_DEVICE = 2,
-};
-
-typedef int pointer_query(unsigned count, int *attributes, void **values, uint64_t pointer);
-typedef int device_query(int *device);
-
-static pointer_query *_Atomic query_pointer; /* set last, once the driver is found */
-static device_query *_Atomic query_device;
-
-struct search {
-	uint64_t loads_seen, loads;
-	bool found;
-};
-
-static int visit_object(struct dl_phdr_info *object, UNUSED size_t size, void *context)
-{
-	struct search *search = context;
-
-	search->loads = object->dlpi_adds;
-	search->found = strstr(object->dlpi_name, DRIVER_FILE) != NULL;
-	return search->found || search->loads == search->loads_seen;
-}
-
-/* dlopen() searches the file system for a library that is absent, so it comes last. */
-static void look_for_driver(void)
-{
-	static _Atomic uint64_t loads_seen;
-	struct search search = { .loads_seen = loads_seen };
-	void *driver;
-
-	dl_iterate_phdr(visit_object, &search);
-	driver = search.found ? dlopen(DRIVER_SONAME, RTLD_LAZY | RTLD_NOLOAD) : NULL;
-	if (driver) {
-		query_device = (device_query *)dlsym(driver, "cuCtxGetDevice");
-		query_pointer = (pointer_query *)dlsym(driver, "cuPointerGetAttributes");
-	}
-	loads_seen = search.loads;
-}
-
-/* Looks once in a tick of the coarse clock: loading CUDA and allocating with it takes many. */
+/* Looks once in a tick: loading CUDA and allocating with it takes many. */
 bool cuda_is_loaded(void)
 {
-	static _Atomic uint64_t looked_at_ns;
+	static _Atomic uint64_t absent_at_ns;
+	static _Atomic bool found;
 	struct timespec now;
 	uint64_t now_ns;
 
-	if (query_pointer)
+	if (found)
 		return true;
 	clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
 	now_ns = (uint64_t)now.tv_sec * NS_PER_S + (uint64_t)now.tv_nsec;
-	if (now_ns != looked_at_ns) {
-		look_for_driver();
-		looked_at_ns = now_ns;
-	}
-	return query_pointer != NULL;
+	if (now_ns == absent_at_ns)
+		return false;
+	if (gpu_driver_is_loaded())
+		found = true;
+	else
+		absent_at_ns = now_ns;
+	return found;
 }
 
-ncclResult_t cuda_check_on_host(const char *function, const void *memory, const char *what)
+bool cuda_is_in_use(void)
 {
-	int attributes[] = { CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED };
-	unsigned type = 0, is_managed = 0;
-	void *values[] = { &type, &is_managed };
+	static _Atomic bool in_use;
+	CUcontext context = NULL;
 
-	/* The query fails until the driver is initialized, and so long there is no GPU memory. */
-	if (!memory || !cuda_is_loaded() ||
-	    query_pointer(ARRAY_SIZE(attributes), attributes, values, (uintptr_t)memory) != 0 ||
-	    type != CU_MEMORYTYPE_DEVICE || is_managed)
-		return ncclSuccess;
-	return report(ncclInvalidArgument, function,
-		      "the %s at %p is GPU memory, which Railyard's libnccl does not support; use "
-		      "host memory, or NVIDIA's NCCL with Railyard's net plugin",
-		      what, memory);
+	if (!in_use && gpu_is_built() && gpu_driver_is_loaded() && cuda.cuCtxGetCurrent &&
+	    cuda.cuCtxGetCurrent(&context) == CUDA_SUCCESS && context)
+		in_use = true;
+	return in_use;
 }
 
 int cuda_current_device(void)
 {
-	int device;
+	struct fault ignored;
+	int ordinal = cuda_is_in_use() ? gpu_current(&ignored) : 0;
 
-	return cuda_is_loaded() && query_device && query_device(&device) == 0 ? device : 0;
+	return MAX(ordinal, 0);
+}
+
+ncclResult_t cuda_check_device(const char *function, int ordinal)
+{
+	struct fault ignored;
+	int count = cuda_is_in_use() ? gpu_count(&ignored) : 0;
+
+	if (count <= 0 || (ordinal >= 0 && ordinal < count))
+		return ncclSuccess;
+	return report(ncclInvalidArgument, function,
+		      "there is no GPU %d: this process sees %d, numbered from 0", ordinal, count);
+}
+
+ncclResult_t cuda_report(const char *function, int code, const struct fault *fault)
+{
+	if (code >= 0)
+		return ncclSuccess;
+	return report(code == -EINVAL ? ncclInvalidArgument : ncclUnhandledCudaError, function,
+		      "%s", fault->text);
+}
+
+ncclResult_t cuda_classify(const char *function, const void *memory, struct gpu_pointer_info *info)
+{
+	struct fault fault;
+
+	return cuda_report(function, gpu_classify(memory, info, &fault), &fault);
+}
+
+ncclResult_t cuda_open(const char *function, int ordinal, struct gpu **gpu)
+{
+	static struct gpu *_Atomic opened[GPU_MOST_DEVICES];
+	struct fault fault;
+	int code;
+
+	*gpu = (unsigned)ordinal < GPU_MOST_DEVICES ? opened[ordinal] : NULL;
+	if (*gpu)
+		return ncclSuccess;
+	code = gpu_open(ordinal, gpu, &fault);
+	if (code == 0)
+		opened[ordinal] = *gpu;
+	return cuda_report(function, code, &fault);
 }

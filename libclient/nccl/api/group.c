@@ -13,6 +13,8 @@ static _Thread_local struct group {
 	struct failure refusal;
 } group;
 
+/* Thread-local storage is slow to reach from a shared library; many programs never need to. */
+static _Atomic bool ever_opened;
 static pthread_key_t thread_end;
 static bool has_thread_end;
 
@@ -30,7 +32,7 @@ __attribute__((constructor)) static void watch_thread_ends(void)
 
 bool group_is_open(void)
 {
-	return group.depth > 0;
+	return atomic_load_explicit(&ever_opened, memory_order_relaxed) && group.depth > 0;
 }
 
 ncclResult_t group_note(ncclResult_t result)
@@ -72,6 +74,7 @@ void group_add_formation(struct formation *formation)
 
 void group_begin(void)
 {
+	atomic_store_explicit(&ever_opened, true, memory_order_relaxed);
 	group.depth++;
 }
 

@@ -154,6 +154,9 @@ static ncclResult_t init_all(const char *function, ncclComm_t *comms, int size, 
 		return report_null(function, "comms");
 	if (size < 0 || size > RAIL_MAX_RANKS)
 		return report(ncclInvalidArgument, function, "%d is not a number of devices", size);
+	for (int i = 0; i < size; i++)
+		if ((result = cuda_check_device(function, devices ? devices[i] : i)))
+			return result;
 	if ((result = attach(function, &client)) ||
 	    (result = report_rail(rail_id_create(client, &id), function, NULL)))
 		return result;
@@ -202,16 +205,24 @@ static ncclResult_t describe_split(const char *function, struct ncclComm *parent
 	return ncclSuccess;
 }
 
+/* On success the caller has a reference to the parent. */
+static ncclResult_t begin_child(const char *function, struct ncclComm *parent, ncclComm_t *child)
+{
+	ncclResult_t result;
+
+	if (!child)
+		return report_null(function, "newcomm");
+	result = comm_hold_ready(function, parent);
+	*child = NULL;
+	return result;
+}
+
 ncclResult_t ncclCommSplit(ncclComm_t parent, int color, int key, ncclComm_t *child,
 			   ncclConfig_t *config)
 {
 	struct formation *formation;
-	ncclResult_t result;
+	ncclResult_t result = begin_child(__func__, parent, child);
 
-	if (!child)
-		return group_note(report_null(__func__, "newcomm"));
-	result = comm_hold_ready(__func__, parent);
-	*child = NULL;
 	if (result)
 		return group_note(result);
 	result = describe_split(__func__, parent, color, key, config, &formation);
@@ -256,12 +267,8 @@ ncclResult_t ncclCommShrink(ncclComm_t parent, int *excluded, int count, ncclCom
 			    ncclConfig_t *config, int flags)
 {
 	struct formation *formation;
-	ncclResult_t result;
+	ncclResult_t result = begin_child(__func__, parent, child);
 
-	if (!child)
-		return group_note(report_null(__func__, "newcomm"));
-	result = comm_hold_ready(__func__, parent);
-	*child = NULL;
 	if (result)
 		return group_note(result);
 	result = describe_shrink(__func__, parent, excluded, count, config, flags, &formation);

@@ -1,11 +1,14 @@
 /* ncclMemAlloc(), and registration. */
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "base/map.h"
 #include "libclient/nccl/api/comm.h"
 #include "libclient/nccl/api/cuda.h"
 #include "libclient/nccl/api/lock.h"
 #include "libclient/nccl/attachment.h"
+
+#define BUSY_POLL_US 200
 
 /* Each allocation's client, by address: a process that outlives a daemon has had several. */
 static struct map owners;
@@ -22,6 +25,7 @@ static bool remember(void *memory, rail_client *client)
 
 ncclResult_t ncclMemAlloc(void **memory, size_t bytes)
 {
+	rail_mem_kind kind = cuda_is_in_use() ? RAIL_MEM_DEVICE : RAIL_MEM_HOST;
 	rail_client *client;
 	void *allocated;
 	int r;
@@ -29,7 +33,7 @@ ncclResult_t ncclMemAlloc(void **memory, size_t bytes)
 	if (!memory)
 		return report_null(__func__, "ptr");
 	if ((r = attachment_get(&client)) < 0 ||
-	    (r = rail_mem_alloc(client, bytes, RAIL_MEM_HOST, &allocated)) < 0)
+	    (r = rail_mem_alloc(client, bytes, kind, &allocated)) < 0)
 		return report_rail(r, __func__, NULL);
 	if (!remember(allocated, client)) {
 		rail_mem_free(client, allocated);
@@ -39,6 +43,20 @@ ncclResult_t ncclMemAlloc(void **memory, size_t bytes)
 	return ncclSuccess;
 }
 PROFILING_TWIN(ncclMemAlloc);
+
+/* As cudaFree() does, this waits for the operations that are queued on GPU memory. */
+static int free_once_idle(rail_client *client, void *memory)
+{
+	struct gpu_pointer_info info;
+	struct fault ignored;
+	bool is_on_gpu =
+		gpu_classify(memory, &info, &ignored) < 0 || info.kind == GPU_POINTER_DEVICE;
+	int r;
+
+	while ((r = rail_mem_free(client, memory)) == -EBUSY && is_on_gpu)
+		usleep(BUSY_POLL_US);
+	return r;
+}
 
 ncclResult_t ncclMemFree(void *memory)
 {
@@ -55,7 +73,7 @@ ncclResult_t ncclMemFree(void *memory)
 		return report(ncclInvalidArgument, __func__,
 			      "%p did not come from ncclMemAlloc, or has been freed already",
 			      memory);
-	r = rail_mem_free(client, memory);
+	r = free_once_idle(client, memory);
 	if (r == -EBUSY)
 		remember(memory, client);
 	return report_rail(r, __func__, NULL);
@@ -78,8 +96,7 @@ static ncclResult_t register_buffer(const char *function, struct ncclComm *comm,
 		return report_null(function, "handle");
 	if (!buffer && bytes)
 		return report_null(function, "buff");
-	if ((result = cuda_check_on_host(function, buffer, "buffer")) ||
-	    (result = comm_hold_ready(function, comm)))
+	if ((result = comm_hold_ready(function, comm)))
 		return result;
 	registration = malloc(sizeof(*registration));
 	if (registration) {

@@ -13,6 +13,7 @@ libnccl = shared_library(
   'operators.c',
   'queries.c',
   'report.c',
+  'streams.c',
   'unsupported.c',
   dependencies: nccl_common,
   # Its threads and its hooks for their ends outlive a dlclose().

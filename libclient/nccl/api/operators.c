@@ -27,6 +27,17 @@ static ncclResult_t refuse_unknown(const char *function, ncclRedOp_t op)
 		      (int)op);
 }
 
+static ncclResult_t check_readable(const char *function, const void *scalar)
+{
+	struct gpu_pointer_info info;
+	ncclResult_t result = cuda_classify(function, scalar, &info);
+
+	if (result || info.kind != GPU_POINTER_DEVICE)
+		return result;
+	return report(ncclInvalidArgument, function,
+		      "the scalar at %p is in GPU memory; use ncclScalarDevice", scalar);
+}
+
 ncclResult_t ncclRedOpCreatePreMulSum(ncclRedOp_t *op, void *scalar, ncclDataType_t type,
 				      ncclScalarResidence_t residence, ncclComm_t comm)
 {
@@ -40,7 +51,7 @@ ncclResult_t ncclRedOpCreatePreMulSum(ncclRedOp_t *op, void *scalar, ncclDataTyp
 			      "residence %d is unknown; use ncclScalarHostImmediate",
 			      (int)residence);
 	if ((result = check_type(__func__, type)) ||
-	    (result = cuda_check_on_host(__func__, scalar, "scalar")) ||
+	    (residence != ncclScalarDevice && (result = check_readable(__func__, scalar))) ||
 	    (result = comm_hold_ready(__func__, comm)))
 		return result;
 	created = calloc(1, sizeof(*created));

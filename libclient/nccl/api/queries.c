@@ -56,7 +56,7 @@ ncclResult_t ncclCommCuDevice(ncclComm_t comm, int *device)
 }
 PROFILING_TWIN(ncclCommCuDevice);
 
-/* They all count GPU memory, of which a communicator holds none. */
+/* They count what ncclCommSuspend() could release. librail's staging is not reported. */
 ncclResult_t ncclCommMemStats(ncclComm_t comm, ncclCommMemStat_t stat, uint64_t *value)
 {
 	struct facts facts = { 0 };
@@ -153,13 +153,23 @@ static ncclResult_t health_of(const char *function, struct ncclComm *comm)
 	return report_rail(r, function, comm->client);
 }
 
+static bool is_in_progress(struct ncclComm *comm)
+{
+	enum comm_state state = comm->state;
+
+	if (state <= COMM_FORMING)
+		return true;
+	return !comm->blocking &&
+	       (comm->splits || (state == COMM_FINALIZED && rail_comm_drain(comm->rail, 0) == 0));
+}
+
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *error)
 {
 	ncclResult_t result = error ? comm_hold(__func__, comm) : report_null(__func__, "error");
 
 	if (result)
 		return result;
-	if (comm->state <= COMM_FORMING || (comm->splits && !comm->blocking))
+	if (is_in_progress(comm))
 		*error = ncclInProgress;
 	else if (!(*error = comm_await_formed(__func__, comm)))
 		*error = health_of(__func__, comm);

@@ -6,7 +6,8 @@
 
 #define RESIZE "create a new communicator"
 #define ONE_SIDED "use ncclSend and ncclRecv"
-#define NEEDS_GPU "it serves GPU kernels or GPU memory"
+#define NEEDS_GPU "the device API needs NVIDIA's library"
+#define SUSPENDING "destroy the communicator to release its GPU memory"
 #define PARAMETERS "it has none of NCCL's parameters"
 
 static ncclResult_t refuse(const char *function, const char *advice)
@@ -36,8 +37,8 @@ UNSUPPORTED(ncclPutSignal, ONE_SIDED);
 UNSUPPORTED(ncclSignal, ONE_SIDED);
 UNSUPPORTED(ncclWaitSignal, ONE_SIDED);
 
-UNSUPPORTED(ncclCommSuspend, NEEDS_GPU);
-UNSUPPORTED(ncclCommResume, NEEDS_GPU);
+UNSUPPORTED(ncclCommSuspend, SUSPENDING);
+UNSUPPORTED(ncclCommResume, SUSPENDING);
 UNSUPPORTED(ncclDevCommCreate, NEEDS_GPU);
 UNSUPPORTED(ncclDevCommDestroy, NEEDS_GPU);
 UNSUPPORTED(ncclGetLsaDevicePointer, NEEDS_GPU);

@@ -6,29 +6,10 @@
 
 #include <stdlib.h>
 
-#include "libclient/nccl/net/ordered_copy.h"
 #include "libclient/nccl/net/report.h"
+#include "libclient/nccl/net/request.h"
 
 _Static_assert(RAIL_MAX_MESSAGES >= NET_MAX_REQUESTS * MAX_GROUP, "librail holds them all");
-
-/* One buffer of a request. */
-struct part {
-	rail_received moved;
-	struct region *region;
-	/* A watched buffer, and where its message lands first. The landing is kept for reuse. */
-	void *watched;
-	void *landing;
-	size_t landing_bytes;
-};
-
-struct net_request {
-	struct list node;
-	struct connection *connection;
-	rail_request *pending;
-	bool succeeded;
-	int count;
-	struct part parts[];
-};
 
 static bool is_sender(const struct connection *connection)
 {
@@ -41,7 +22,7 @@ static int parts_per_request(const struct connection *connection)
 }
 
 /* librail's text names ranks 0 and 1, which are not NCCL's ranks, so say who they are. */
-static ncclResult_t fail(struct connection *connection, int error)
+ncclResult_t connection_fail(struct connection *connection, int error)
 {
 	if (connection->failure)
 		return connection->failure;
@@ -51,6 +32,21 @@ static ncclResult_t fail(struct connection *connection, int error)
 			       "the communicator)",
 			       rail_last_error(), SENDER_RANK, connection->sender, RECEIVER_RANK);
 	return connection->failure;
+}
+
+void connection_fail_on_gpu(struct connection *connection, const struct fault *fault)
+{
+	if (!connection->failure)
+		connection->failure =
+			REPORT_FAILURE(ncclUnhandledCudaError, "cannot copy %s the GPU: %s",
+				       is_sender(connection) ? "from" : "to", fault->text);
+	connection_cut(connection);
+}
+
+void region_free(struct region *region)
+{
+	mirror_put(region->mirror);
+	free(region);
 }
 
 struct connection *connection_new(rail_comm *comm, enum connection_rank rank)
@@ -87,8 +83,9 @@ static void move(struct net_request *request, struct list *before)
 	list_append(before, &request->node);
 }
 
-static struct net_request *mark_posted(struct net_request *request, int count)
+struct net_request *request_mark_posted(struct net_request *request, int count, enum stage stage)
 {
+	request->stage = stage;
 	request->count = count;
 	request->succeeded = false;
 	for (int i = 0; i < count; i++)
@@ -98,9 +95,9 @@ static struct net_request *mark_posted(struct net_request *request, int count)
 	return request;
 }
 
-static void mark_finished(struct net_request *request, bool succeeded)
+void request_mark_finished(struct net_request *request, bool succeeded)
 {
-	request->pending = NULL;
+	request->stage = STAGE_ENDED;
 	request->succeeded = succeeded;
 	for (int i = 0; i < request->count; i++)
 		if (request->parts[i].region)
@@ -115,9 +112,12 @@ void connection_cut(struct connection *connection)
 	/* An abort would also drop the sends that have completed but are not yet received. */
 	rail_comm_abandon(connection->comm);
 	connection->comm = NULL;
+	connection->held_sends = 0;
+	copier_finish(&connection->copier);
 	list_for_each_safe(request, &connection->posted, struct net_request, node) {
-		rail_wait(request->pending);
-		mark_finished(request, false);
+		if (request->stage == STAGE_MOVING)
+			rail_wait(request->pending);
+		request_mark_finished(request, false);
 	}
 	if (!connection->failure)
 		connection->failure = ncclInvalidUsage;
@@ -129,12 +129,12 @@ void connection_free(struct connection *connection)
 	free_requests(connection, &connection->finished);
 	free_requests(connection, &connection->spare);
 	list_for_each_safe(region, &connection->regions, struct region, in_connection)
-		free(region);
+		region_free(region);
+	copier_close(&connection->copier);
 	free(connection);
 }
 
-/* Finds the request to post next, which stays spare until then; NULL if the connection is full. */
-static ncclResult_t next_request(struct connection *connection, struct net_request **request)
+ncclResult_t request_next(struct connection *connection, struct net_request **request)
 {
 	unsigned limit = NET_MAX_REQUESTS * (is_sender(connection) ? MAX_GROUP : 1);
 
@@ -154,137 +154,58 @@ static ncclResult_t next_request(struct connection *connection, struct net_reque
 	return ncclSuccess;
 }
 
-ncclResult_t connection_send(struct connection *connection, const void *data, size_t bytes, int tag,
-			     struct region *region, struct net_request **out)
+ncclResult_t part_place(struct part *part, void *data, size_t *bytes, struct region *region,
+			bool may_cut)
 {
-	struct net_request *request;
-	ncclResult_t result;
-	int r;
+	const struct mirror *mirror = region && *bytes ? region->mirror : NULL;
+	size_t offset;
 
-	*out = NULL;
-	if (bytes > MAX_MESSAGE_BYTES)
+	part->region = region;
+	part->on_host = part->data = data;
+	if (!mirror)
+		return ncclSuccess;
+	offset = (uintptr_t)data - (uintptr_t)mirror->device;
+	if (offset >= mirror->bytes || (!may_cut && *bytes > mirror->bytes - offset))
 		return REPORT_FAILURE(ncclInvalidArgument,
-				      "cannot send %zu bytes at once; maxP2pBytes is 1 GiB", bytes);
-	result = next_request(connection, &request);
-	if (!request)
-		return result;
-	r = rail_send(connection->comm, data, bytes, RAIL_U8, RECEIVER_RANK, (uint32_t)tag, NULL,
-		      &request->pending);
-	if (r < 0)
-		return fail(connection, r);
-	request->parts[0].moved.count = bytes;
-	request->parts[0].region = region;
-	*out = mark_posted(request, 1);
+				      "%zu bytes at %p are outside their registration, %zu at %p",
+				      *bytes, data, mirror->bytes, (void *)mirror->device);
+	*bytes = MIN(*bytes, mirror->bytes - offset);
+	part->on_host = mirror->host + offset;
 	return ncclSuccess;
 }
 
-static bool make_landing(struct part *part, size_t bytes)
+bool connection_poll_copies(struct connection *connection)
 {
-	if (bytes <= part->landing_bytes)
+	struct fault fault;
+
+	if (copier_poll(&connection->copier, &fault) == 0)
 		return true;
-	free(part->landing);
-	part->landing = malloc(bytes);
-	part->landing_bytes = part->landing ? bytes : 0;
-	return part->landing;
+	connection_fail_on_gpu(connection, &fault);
+	return false;
 }
 
-static int post_part(struct connection *connection, struct part *part, void *data, size_t bytes,
-		     int tag, rail_request **pending)
-{
-	rail_options options = { .size = sizeof(options),
-				 .flags = RAIL_ALLOW_SHORT,
-				 .received = &part->moved };
-
-	return rail_recv(connection->comm, part->watched ? part->landing : data,
-			 MIN(bytes, MAX_MESSAGE_BYTES), RAIL_U8, SENDER_RANK, (uint32_t)tag,
-			 &options, pending);
-}
-
-static int post_parts(struct net_request *request, int count, void *const *data,
-		      const size_t *bytes, const int *tags)
-{
-	struct connection *connection = request->connection;
-
-	if (count == 1)
-		return post_part(connection, request->parts, *data, *bytes, *tags,
-				 &request->pending);
-	/* The end reports any refusal, and then has posted none of them. */
-	rail_group_begin();
-	for (int i = 0; i < count; i++)
-		post_part(connection, &request->parts[i], data[i], bytes[i], tags[i], NULL);
-	return rail_group_end(&request->pending);
-}
-
-ncclResult_t connection_receive(struct connection *connection, int count, void *const *data,
-				const size_t *bytes, const int *tags, void *const *regions,
-				bool watched, struct net_request **out)
-{
-	struct net_request *request;
-	ncclResult_t result;
-	int r;
-
-	*out = NULL;
-	if (count < 1 || count > MAX_GROUP)
-		return REPORT_FAILURE(ncclInvalidArgument,
-				      "cannot receive into %d buffers at once; maxRecvs is %d",
-				      count, MAX_GROUP);
-	result = next_request(connection, &request);
-	if (!request)
-		return result;
-	for (int i = 0; i < count; i++) {
-		struct part *part = &request->parts[i];
-
-		part->region = regions ? regions[i] : NULL;
-		part->watched = watched ? data[i] : NULL;
-		if (part->watched && !make_landing(part, MIN(bytes[i], MAX_MESSAGE_BYTES)))
-			return REPORT_FAILURE(ncclSystemError,
-					      "out of memory for a receive of %zu bytes", bytes[i]);
-	}
-	r = post_parts(request, count, data, bytes, tags);
-	if (r < 0)
-		return fail(connection, r);
-	*out = mark_posted(request, count);
-	return ncclSuccess;
-}
-
-/* False while the request is pending. */
-static bool poll_request(struct net_request *request)
+bool request_has_moved(struct net_request *request)
 {
 	int r = rail_test(request->pending);
 
-	if (!r)
-		return false;
-	mark_finished(request, r > 0);
-	if (r < 0)
-		fail(request->connection, r);
-	for (int i = 0; r > 0 && i < request->count; i++) {
-		const struct part *part = &request->parts[i];
-
-		if (part->watched)
-			ordered_copy(part->watched, part->landing, part->moved.count);
+	if (r < 0) {
+		request_mark_finished(request, false);
+		connection_fail(request->connection, r);
 	}
-	return true;
-}
-
-/* Receives end in the order posted, whatever their tags and sizes. */
-static void poll_through(const struct net_request *request)
-{
-	list_for_each_safe(oldest, &request->connection->posted, struct net_request, node)
-		if (!request->pending || !poll_request(oldest))
-			return;
+	return r > 0;
 }
 
 ncclResult_t connection_test(struct net_request *request, int *done, int *bytes)
 {
 	struct connection *connection = request->connection;
 
-	if (!is_sender(connection))
-		poll_through(request);
-	else if (request->pending)
-		poll_request(request);
+	if (is_sender(connection))
+		sends_advance(request);
+	else
+		receives_advance(request);
 	*done = request->succeeded;
 	if (!request->succeeded)
-		return request->pending ? ncclSuccess : connection->failure;
+		return request->stage == STAGE_ENDED ? connection->failure : ncclSuccess;
 	for (int i = 0; bytes && i < request->count; i++)
 		bytes[i] = (int)request->parts[i].moved.count;
 	/* The latest is used first, so that few landings are ever touched. */

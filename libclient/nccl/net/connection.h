@@ -5,7 +5,9 @@
 #pragma once
 
 #include "libclient/nccl/net/abi.h"
+#include "libclient/nccl/net/copier.h"
 #include "libclient/nccl/net/joins.h"
+#include "libclient/nccl/net/mirror.h"
 
 /* Buffers in one grouped receive. */
 #define MAX_GROUP 8
@@ -25,18 +27,25 @@ struct connection {
 	char sender[PROCESS_LABEL_BYTES];
 	ncclResult_t failure; /* the first, which every later call returns */
 
-	struct list posted;   /* requests that librail has, oldest first */
+	struct list posted;   /* requests under way, oldest first */
 	struct list finished; /* those that have ended, until NCCL tests them */
 	struct list spare;
 	unsigned request_count;
+	unsigned held_sends; /* the last of the posted, which librail does not have yet */
+	struct copier copier;
 	struct list regions; /* under the context's lock */
 };
 
-/* A registration. librail takes any host pointer, so it only counts the buffers in flight. */
+/* A registration. librail takes any host pointer, so for those it only counts the buffers in use.
+ */
 struct region {
 	struct list in_connection;
 	_Atomic unsigned in_flight;
+	struct mirror *mirror; /* for GPU memory */
 };
+
+/* The caller takes it off its list. */
+void region_free(struct region *region);
 
 /* Takes over `comm`, even when it returns NULL for lack of memory. */
 struct connection *connection_new(rail_comm *comm, enum connection_rank rank);
@@ -46,7 +55,7 @@ void connection_cut(struct connection *connection);
 void connection_free(struct connection *connection);
 
 /* These two leave `request` NULL while the connection is full. A region may be NULL. */
-ncclResult_t connection_send(struct connection *connection, const void *data, size_t bytes, int tag,
+ncclResult_t connection_send(struct connection *connection, void *data, size_t bytes, int tag,
 			     struct region *region, struct net_request **request);
 /* `watched`: a GPU may be reading the buffers while they fill. */
 ncclResult_t connection_receive(struct connection *connection, int count, void *const *data,

@@ -89,6 +89,7 @@ ncclResult_t context_new(uint64_t comm_id, struct net_context **out)
 	list_init(&context->connections);
 	list_init(&context->dials);
 	name_context(context, comm_id);
+	mirrors_hold();
 	REPORT_INFO("Railyard %s; connections to this process show in its status as %s",
 		    rail_version(), context->comm_name);
 	*out = context;
@@ -110,12 +111,38 @@ void context_close_connection(struct connection *connection)
 	connection_free(connection);
 }
 
-ncclResult_t context_register(struct connection *connection, struct region **out)
+/* All that a transfer will need of the GPU is made here, where NCCL allocates too. */
+static int mirror_region(struct connection *connection, struct region *region, void *data,
+			 size_t bytes, struct fault *fault)
+{
+	struct net_context *context = connection->context;
+	int code = mirror_get(context->pool.client, data, bytes, &region->mirror, fault);
+
+	if (!region->mirror)
+		return code;
+	pthread_mutex_lock(&context->lock);
+	code = copier_open(&connection->copier, region->mirror->gpu->info.ordinal,
+			   connection->rank == SENDER_RANK ? COPY_FROM_GPU : COPY_TO_GPU, fault);
+	pthread_mutex_unlock(&context->lock);
+	return code;
+}
+
+ncclResult_t context_register(struct connection *connection, void *data, size_t bytes, bool on_gpu,
+			      struct region **out)
 {
 	struct region *region = calloc(1, sizeof(*region));
+	struct fault fault;
 
 	if (!region)
 		return failure(-ENOMEM, "register memory");
+	if (on_gpu && mirror_region(connection, region, data, bytes, &fault) < 0) {
+		region_free(region);
+		return REPORT_FAILURE(
+			result_from_rail(fault.code),
+			"cannot register GPU memory: %s. With NCCL_NET_GDR_LEVEL=LOC, "
+			"NCCL uses host memory",
+			fault.text);
+	}
 	pthread_mutex_lock(&connection->context->lock);
 	list_append(&connection->regions, &region->in_connection);
 	pthread_mutex_unlock(&connection->context->lock);
@@ -133,7 +160,7 @@ void context_deregister(struct connection *connection, struct region *region)
 	pthread_mutex_lock(&connection->context->lock);
 	list_remove(&region->in_connection);
 	pthread_mutex_unlock(&connection->context->lock);
-	free(region);
+	region_free(region);
 }
 
 /* NCCL listens as soon as one rank needs a connection, and its peer may be any amount later. */
@@ -342,6 +369,7 @@ void context_free(struct net_context *context)
 		context_close_listener(listener);
 	list_for_each_safe(connection, &context->connections, struct connection, in_context)
 		context_close_connection(connection);
+	mirrors_release();
 	map_clear(&context->dial_by_key);
 	join_pool_destroy(&context->pool);
 	pthread_mutex_destroy(&context->lock);

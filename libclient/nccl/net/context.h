@@ -19,7 +19,8 @@ ncclResult_t context_connect(struct net_context *context, const void *handle,
 			     struct connection **connection);
 ncclResult_t context_accept(struct listener *listener, struct connection **connection);
 
-ncclResult_t context_register(struct connection *connection, struct region **region);
+ncclResult_t context_register(struct connection *connection, void *data, size_t bytes, bool on_gpu,
+			      struct region **region);
 /* Cuts the connection if the region has buffers in flight. */
 void context_deregister(struct connection *connection, struct region *region);
 

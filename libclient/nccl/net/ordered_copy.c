@@ -4,6 +4,8 @@
 #include <stdint.h>
 #include <string.h>
 
+#define LL128_LINE_BYTES 128
+
 void ordered_copy(void *to, const void *from, size_t bytes)
 {
 	const char *source = from;
@@ -22,4 +24,17 @@ void ordered_copy(void *to, const void *from, size_t bytes)
 	for (; at < bytes; at++)
 		atomic_store_explicit((_Atomic char *)(target + at), source[at],
 				      memory_order_release);
+}
+
+void invert_line_flags(void *message, size_t bytes)
+{
+	uint64_t flag;
+
+	for (size_t end = LL128_LINE_BYTES; end <= bytes; end += LL128_LINE_BYTES) {
+		char *place = (char *)message + end - sizeof(flag);
+
+		memcpy(&flag, place, sizeof(flag));
+		flag = ~flag;
+		memcpy(place, &flag, sizeof(flag));
+	}
 }

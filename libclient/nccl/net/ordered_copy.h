@@ -9,3 +9,10 @@
  * needs the second, since a line's flag is its last word. memcpy() promises neither.
  */
 void ordered_copy(void *to, const void *from, size_t bytes);
+
+/*
+ * A copy engine keeps no order. So a watched message goes to the GPU twice, first with the flag of
+ * every LL128 line inverted. This inverts them, and puts them back. To LL, such a word is one that
+ * has not arrived.
+ */
+void invert_line_flags(void *message, size_t bytes);

@@ -53,11 +53,16 @@ static ncclResult_t plugin_devices(int *count)
 	return ncclSuccess;
 }
 
+static int memory_kinds(void)
+{
+	return NET_MEMORY_HOST | (mirrors_are_possible() ? NET_MEMORY_CUDA : 0);
+}
+
 static ncclResult_t plugin_properties(int device, struct net_properties *properties)
 {
 	*properties = (struct net_properties){
 		.name = "rail0",
-		.ptrSupport = NET_MEMORY_HOST,
+		.ptrSupport = memory_kinds(),
 		.speed = ASSUMED_MBIT_PER_S,
 		.maxComms = MAX_CONNECTIONS,
 		.maxRecvs = MAX_GROUP,
@@ -102,18 +107,19 @@ static ncclResult_t plugin_accept(void *listener, void **receiver,
 	return result;
 }
 
-static ncclResult_t plugin_register(void *connection, UNUSED void *data, UNUSED size_t bytes,
-				    int kind, void **out)
+static ncclResult_t plugin_register(void *connection, void *data, size_t bytes, int kind,
+				    void **out)
 {
 	struct region *region = NULL;
 	ncclResult_t result;
 
-	if (kind != NET_MEMORY_HOST)
+	if (kind != NET_MEMORY_HOST && (kind != NET_MEMORY_CUDA || !mirrors_are_possible()))
 		return REPORT_FAILURE(ncclInvalidUsage,
-				      "cannot register %s: only host memory is supported, "
-				      "as ptrSupport says",
-				      kind == NET_MEMORY_CUDA ? "CUDA memory" : "this kind");
-	result = context_register(connection, &region);
+				      "cannot register %s: %s supported, as ptrSupport says",
+				      kind == NET_MEMORY_CUDA ? "CUDA memory" : "this kind",
+				      mirrors_are_possible() ? "only host and CUDA memory are"
+							     : "only host memory is");
+	result = context_register(connection, data, bytes, kind == NET_MEMORY_CUDA, &region);
 	*out = region;
 	return result;
 }
@@ -149,7 +155,8 @@ static ncclResult_t plugin_receive(void *receiver, int count, void **data, size_
 	return result;
 }
 
-/* Host memory needs no flush, which NCCL learns from the lack of a request. */
+/* A receive is done only when the GPU's own copy is, so nothing needs a flush. NCCL learns that
+ * from the lack of a request. */
 static ncclResult_t plugin_flush(UNUSED void *receiver, UNUSED int count, UNUSED void **data,
 				 UNUSED int *bytes, UNUSED void **regions, void **request)
 {

@@ -12,7 +12,7 @@ static void memory_dealloc(struct memory *self)
 
 	/* In a child of fork this fails, and there is nothing to free. */
 	rail_mem_free(self->client->handle, self->base);
-	PyEval_RestoreThread(thread);
+	take_gil(thread);
 	Py_DECREF(self->client);
 	object_free(self);
 }
@@ -52,7 +52,7 @@ static PyObject *client_new(UNUSED PyTypeObject *type, PyObject *arguments, PyOb
 		return NULL;
 	thread = PyEval_SaveThread();
 	r = rail_attach(&options, &self->handle);
-	PyEval_RestoreThread(thread);
+	take_gil(thread);
 	if (r >= 0)
 		return (PyObject *)self;
 	object_free(self);
@@ -64,7 +64,7 @@ static void client_dealloc(struct client *self)
 	PyThreadState *thread = PyEval_SaveThread();
 
 	rail_detach(self->handle);
-	PyEval_RestoreThread(thread);
+	take_gil(thread);
 	object_free(self);
 }
 
@@ -81,9 +81,13 @@ static PyObject *client_create_id(PyObject *self, UNUSED PyObject *none)
 	return r < 0 ? raise_last(r) : PyBytes_FromStringAndSize((char *)id.bytes, sizeof(id));
 }
 
-static PyObject *client_allocate(PyObject *self, PyObject *size)
+static PyObject *client_allocate(PyObject *self, PyObject *arguments)
 {
-	size_t bytes = PyLong_AsSize_t(size);
+	rail_client *client = ((struct client *)self)->handle;
+	PyObject *size = NULL;
+	int device = -1;
+	size_t bytes =
+		PyArg_ParseTuple(arguments, "O|i", &size, &device) ? PyLong_AsSize_t(size) : 0;
 	struct memory *memory = PyErr_Occurred() ? NULL : object_new(TYPE_MEMORY);
 	PyThreadState *thread;
 	int r;
@@ -91,8 +95,9 @@ static PyObject *client_allocate(PyObject *self, PyObject *size)
 	if (!memory)
 		return NULL;
 	thread = PyEval_SaveThread();
-	r = rail_mem_alloc(((struct client *)self)->handle, bytes, RAIL_MEM_HOST, &memory->base);
-	PyEval_RestoreThread(thread);
+	r = device < 0 ? rail_mem_alloc(client, bytes, RAIL_MEM_HOST, &memory->base)
+		       : rail_mem_alloc_on_device(client, bytes, device, &memory->base);
+	take_gil(thread);
 	if (r < 0) {
 		object_free(memory);
 		return raise_last(r);
@@ -102,10 +107,12 @@ static PyObject *client_allocate(PyObject *self, PyObject *size)
 }
 
 static PyMethodDef client_methods[] = {
-	{ "allocate", client_allocate, METH_O, NULL },
+	{ "allocate", client_allocate, METH_VARARGS, NULL },
 	{ "create_id", client_create_id, METH_NOARGS, NULL },
 	{ "is_usable", client_is_usable, METH_NOARGS, NULL },
 	{ "join", communicator_join, METH_VARARGS, NULL },
+	{ "join_environment", communicator_join_environment, METH_VARARGS, NULL },
+	{ "serve_pool", client_serve_pool, METH_NOARGS, NULL },
 	{ 0 },
 };
 

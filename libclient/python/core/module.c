@@ -10,6 +10,11 @@ void *object_new(enum core_type type)
 	return PyType_GenericAlloc(types[type], 0);
 }
 
+bool object_is(PyObject *object, enum core_type type)
+{
+	return Py_TYPE(object) == types[type];
+}
+
 void object_free(void *object)
 {
 	PyTypeObject *type = Py_TYPE((PyObject *)object);
@@ -50,8 +55,9 @@ int convert_seconds(PyObject *object, void *ns)
 
 static int add_types(PyObject *module)
 {
-	PyType_Spec *specs[CORE_TYPES] = { &client_spec, &memory_spec, &communicator_spec,
-					   &request_spec };
+	PyType_Spec *specs[CORE_TYPES] = { &client_spec,  &memory_spec, &communicator_spec,
+					   &request_spec, &domain_spec, &exchange_spec,
+					   &graph_spec };
 
 	for (int i = 0; i < CORE_TYPES; i++) {
 		types[i] = (PyTypeObject *)PyType_FromSpec(specs[i]);
@@ -93,8 +99,10 @@ PyMODINIT_FUNC PyInit__core(void);
 
 PyMODINIT_FUNC PyInit__core(void)
 {
+	static PyMethodDef functions[] = { { "abandon_waits", abandon_waits, METH_NOARGS, NULL },
+					   { 0 } };
 	static PyModuleDef definition = { PyModuleDef_HEAD_INIT, .m_name = "railyard._core",
-					  .m_size = -1 };
+					  .m_size = -1, .m_methods = functions };
 	PyObject *module = PyModule_Create(&definition);
 
 	if (module && (add_types(module) < 0 || add_constants(module) < 0))

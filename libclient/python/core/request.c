@@ -2,6 +2,7 @@
 #include "libclient/python/core/core.h"
 
 #include <pthread.h>
+#include <unistd.h>
 
 struct request {
 	PyObject_HEAD struct communicator *communicator;
@@ -13,6 +14,7 @@ struct request {
 	bool untimed;	    /* until somebody waits for it without a limit */
 	_Atomic int result; /* as rail_test()'s */
 	char *failure;
+	_Atomic unsigned pins; /* posts that name the handle, which no wait may free meanwhile */
 };
 
 /* Without the GIL. */
@@ -26,25 +28,56 @@ static void wait_once(struct request *self, uint64_t timeout_ns)
 		self->result = r;
 }
 
-/* Negative if this is a child of fork, where the lock's holder may be gone. */
+/* With the lock. */
+static void start_timeout(struct request *self)
+{
+	if (self->untimed && !self->result) {
+		rail_request_set_timeout(self->handle, 0);
+		self->untimed = false;
+	}
+}
+
+static bool is_forked(const struct request *self)
+{
+	return rail_client_check(self->communicator->client->handle) == RAIL_ERR_FORKED;
+}
+
+static PyObject *raise_failure(const struct request *self)
+{
+	return raise_error(self->result, self->failure ? self->failure : "out of memory");
+}
+
+/* Without the GIL. False if the deadline has passed, or a post has pinned the request. */
+static bool take_turn(struct request *self, uint64_t deadline_ns)
+{
+	struct timespec deadline = clock_timespec(deadline_ns);
+
+	if (pthread_mutex_clocklock(&self->lock, CLOCK_MONOTONIC, &deadline) != 0)
+		return false;
+	if (!self->pins)
+		return true;
+	pthread_mutex_unlock(&self->lock);
+	if (clock_now_ns() < deadline_ns)
+		usleep(POSTER_POLL_US);
+	return false;
+}
+
+/* Negative if this is a child of fork, where the holder of the lock or of a pin may be gone. */
 static int wait_in_turn(struct request *self, uint64_t timeout_ns, bool to_the_end)
 {
 	uint64_t deadline_ns = clock_now_ns() + timeout_ns;
-	struct timespec deadline = clock_timespec(deadline_ns);
 	PyThreadState *thread = PyEval_SaveThread();
 	int r = 0;
 
-	if (pthread_mutex_clocklock(&self->lock, CLOCK_MONOTONIC, &deadline) == 0) {
-		if (to_the_end && self->untimed && !self->result) {
-			rail_request_set_timeout(self->handle, 0);
-			self->untimed = false;
-		}
+	if (take_turn(self, deadline_ns)) {
+		if (to_the_end)
+			start_timeout(self);
 		wait_once(self, deadline_ns - MIN(clock_now_ns(), deadline_ns));
 		pthread_mutex_unlock(&self->lock);
-	} else if (rail_client_check(self->communicator->client->handle) == RAIL_ERR_FORKED) {
+	} else if (is_forked(self)) {
 		r = RAIL_ERR_FORKED;
 	}
-	PyEval_RestoreThread(thread);
+	take_gil(thread);
 	return r;
 }
 
@@ -63,7 +96,7 @@ PyObject *request_post(struct communicator *communicator, PyObject *owner, rail_
 	r = start(context, &options, &self->handle);
 	if (r >= 0 && options.wait_ns)
 		wait_once(self, 0);
-	PyEval_RestoreThread(thread);
+	take_gil(thread);
 	if (r < 0) {
 		object_free(self);
 		return raise_last(r);
@@ -74,10 +107,78 @@ PyObject *request_post(struct communicator *communicator, PyObject *owner, rail_
 	return (PyObject *)self;
 }
 
+static struct request *request_at(PyObject *requests, Py_ssize_t index)
+{
+	return (struct request *)PyTuple_GetItem(requests, index);
+}
+
+/*
+ * Of a pinned request, once the wait that may be under way has ended its slice. NULL if it has been
+ * collected. Its timeout starts, because that of an operation which waits on it does not run.
+ */
+static rail_request *pinned_handle(struct request *self)
+{
+	PyThreadState *thread = PyEval_SaveThread();
+
+	pthread_mutex_lock(&self->lock);
+	start_timeout(self);
+	pthread_mutex_unlock(&self->lock);
+	take_gil(thread);
+	return self->result ? NULL : self->handle;
+}
+
+/* librail no longer knows of a failure that has been collected, so it is passed on here. */
+static bool gather_handles(rail_comm *comm, PyObject *after, rail_request **handles)
+{
+	for (Py_ssize_t i = 0; i < PyTuple_Size(after); i++) {
+		struct request *awaited = request_at(after, i);
+
+		if (is_forked(awaited)) {
+			raise_last(RAIL_ERR_FORKED);
+			return false;
+		}
+		handles[i] = pinned_handle(awaited);
+		if (awaited->result < 0) {
+			rail_comm_abort(comm);
+			raise_failure(awaited);
+			return false;
+		}
+	}
+	return true;
+}
+
+PyObject *request_post_after(struct communicator *communicator, PyObject *owner, PyObject *after,
+			     rail_options options, request_start *start, const void *context)
+{
+	Py_ssize_t count = PyTuple_Size(after);
+	rail_comm *comm = communicator->handle; /* a close clears it, and then waits for posters */
+	PyObject *request = NULL;
+	rail_request **handles;
+
+	for (Py_ssize_t i = 0; i < count; i++)
+		if (!object_is(PyTuple_GetItem(after, i), TYPE_REQUEST))
+			return PyErr_Format(PyExc_TypeError, "after[%zd] is not a request", i);
+	handles = (rail_request **)PyMem_Calloc((size_t)count, sizeof(rail_request *));
+	if (!handles)
+		return PyErr_NoMemory();
+	options.after = handles;
+	options.after_count = (size_t)count;
+	options.wait_ns = 0; /* or the pins would last as long */
+	for (Py_ssize_t i = 0; i < count; i++)
+		request_at(after, i)->pins++;
+	if (gather_handles(comm, after, handles))
+		request = request_post(communicator, owner, options, start, context);
+	for (Py_ssize_t i = 0; i < count; i++)
+		request_at(after, i)->pins--;
+	PyMem_Free((void *)handles);
+	return request;
+}
+
 static PyObject *request_wait(PyObject *object, PyObject *seconds)
 {
 	struct request *self = (struct request *)object;
 	uint64_t left_ns, deadline_ns = 0;
+	unsigned era = wait_era;
 
 	if (!convert_seconds(seconds, &left_ns))
 		return NULL;
@@ -86,6 +187,7 @@ static PyObject *request_wait(PyObject *object, PyObject *seconds)
 	while (!self->result && left_ns) {
 		int r = wait_in_turn(self, MIN(left_ns, SLICE_NS), seconds == Py_None);
 
+		stay_if_abandoned(era);
 		if (r < 0)
 			return raise_last(r);
 		if (!self->result && PyErr_CheckSignals() < 0)
@@ -96,7 +198,7 @@ static PyObject *request_wait(PyObject *object, PyObject *seconds)
 		Py_RETURN_FALSE;
 	Py_CLEAR(self->owner);
 	if (self->result < 0)
-		return raise_error(self->result, self->failure ? self->failure : "out of memory");
+		return raise_failure(self);
 	Py_RETURN_TRUE;
 }
 

@@ -10,7 +10,8 @@ def register() -> None:
     import torch.distributed as dist
 
     if dist.is_available():
-        dist.Backend.register_backend(BACKEND_NAME, _create, extended_api=True, devices=["cpu"])
+        devices = ["cpu", "cuda"]
+        dist.Backend.register_backend(BACKEND_NAME, _create, extended_api=True, devices=devices)
 
 
 def _create(options: Any, _backend_options: object) -> Any:

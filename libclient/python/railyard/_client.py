@@ -10,6 +10,7 @@ NAME_BYTES = 63
 
 _lock = threading.Lock()
 _client: _core.Client | None = None
+_serves_pool = False
 
 
 def shorten(name: str) -> str:
@@ -29,7 +30,16 @@ def attached() -> _core.Client:
     with _lock:
         if _client is None or not _client.is_usable():
             _client = _core.Client(_job_name())
+        if _serves_pool:
+            _client.serve_pool()
         return _client
+
+
+def serving_pool() -> _core.Client:
+    """As attached(). This client, and each that replaces it, backs the GPU memory pools."""
+    global _serves_pool
+    _serves_pool = True
+    return attached()
 
 
 def _renew_lock() -> None:

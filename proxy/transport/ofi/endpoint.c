@@ -6,6 +6,7 @@
 #include <sys/random.h>
 
 #include "base/log.h"
+#include "proxy/transport/ofi/dmabuf.h"
 #include "proxy/transport/ofi/state.h"
 
 /* Room for all that can be outstanding, the peer's writes included: EFA lets a queue overrun. */
@@ -32,6 +33,29 @@ static int open_queue(struct ofi_conn *conn)
 	return r;
 }
 
+/* Otherwise EFA sets CU_POINTER_ATTRIBUTE_SYNC_MEMOPS before a write, which VMM memory refuses, and
+ * may copy with CUDA, which blocks. It agrees only if the NIC itself reaches the GPUs. */
+static int forbid_cuda(struct fid_ep *endpoint)
+{
+	bool permitted = false;
+
+	return fi_setopt(&endpoint->fid, FI_OPT_ENDPOINT, OFI_OPT_CUDA_API_PERMITTED, &permitted,
+			 sizeof(permitted));
+}
+
+/* An endpoint takes no QP until it is enabled. */
+bool ofi_can_forbid_cuda(const struct ofi *ofi)
+{
+	struct fid_ep *endpoint;
+	int r = fi_endpoint(ofi->domain, ofi->provider.info, &endpoint, NULL);
+
+	if (r != 0)
+		return false;
+	r = forbid_cuda(endpoint);
+	fi_close(&endpoint->fid);
+	return r == 0;
+}
+
 static int open_endpoint(struct ofi_conn *conn, struct fault *fault)
 {
 	struct fi_av_attr attr = { .type = FI_AV_TABLE, .count = 2 };
@@ -50,7 +74,9 @@ static int open_endpoint(struct ofi_conn *conn, struct fault *fault)
 	if (r != 0)
 		return ofi_fault(fault, r, "open an endpoint");
 	conn->endpoint = endpoint;
-	r = fi_ep_bind(endpoint, &addresses->fid, 0);
+	r = ofi->provider.may_call_cuda ? forbid_cuda(endpoint) : 0;
+	if (r == 0)
+		r = fi_ep_bind(endpoint, &addresses->fid, 0);
 	if (r == 0)
 		r = fi_ep_bind(endpoint, &conn->queue->fid, FI_TRANSMIT | FI_RECV);
 	if (r == 0)

@@ -11,6 +11,7 @@
 
 struct ofi_library libfabric;
 static struct fault load_fault;
+static _Atomic bool needs_cuda;
 
 /* Providers take these settings from the environment alone. */
 static const struct setting {
@@ -54,6 +55,8 @@ static void load(void)
 
 	for (size_t i = 0; i < ARRAY_SIZE(settings); i++)
 		setenv(settings[i].name, settings[i].value, settings[i].forced);
+	/* A build with CUDA would otherwise make a context on the first GPU, to probe it. */
+	setenv("FI_HMEM", needs_cuda ? "cuda" : "system", true);
 	handle = dlopen(LIBRARY, RTLD_NOW | RTLD_LOCAL);
 	if (!handle) {
 		fault_set(&load_fault, -ENOSYS,
@@ -81,10 +84,11 @@ static void load(void)
 			  FI_MAJOR(version), FI_MINOR(version));
 }
 
-int ofi_load(struct fault *fault)
+int ofi_load(bool wants_devices, struct fault *fault)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 
+	needs_cuda = wants_devices;
 	pthread_once(&once, load);
 	if (load_fault.code)
 		*fault = load_fault;

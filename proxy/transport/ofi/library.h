@@ -19,7 +19,8 @@ struct ofi_library {
 /* Filled in once ofi_load() has succeeded. */
 extern struct ofi_library libfabric;
 
-/* The first call sets environment variables, so it must not run beside a getenv(). */
-int ofi_load(struct fault *fault);
+/* The first call decides about devices. It sets environment variables, so it must not run beside a
+ * getenv(). */
+int ofi_load(bool wants_devices, struct fault *fault);
 /* Sets "libfabric could not WHAT: REASON" from a call's result, and returns it as a -errno. */
 int ofi_fault(struct fault *fault, long result, const char *what);

@@ -4,9 +4,11 @@
  * its descriptor, or, if the provider has none, is polled less often the longer it has been quiet.
  */
 #include <poll.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "proxy/transport/ofi/dmabuf.h"
 #include "proxy/transport/ofi/state.h"
 
 #define ROUND_COMPLETIONS 64
@@ -144,11 +146,16 @@ void ofi_interrupt(struct fabric_conn *base)
 
 static void take_error(struct ofi_conn *conn)
 {
-	struct fi_cq_err_entry error = { 0 };
+	struct ofi_error_entry entry = { 0 };
+	struct fi_cq_err_entry *error = &entry.known;
+	char why[FAULT_TEXT_BYTES];
 
-	if (fi_cq_readerr(conn->queue, &error, 0) <= 0)
-		error.err = FI_EIO;
-	ofi_break(conn, "the connection failed", libfabric.strerror(abs(error.err)));
+	if (fi_cq_readerr(conn->queue, error, 0) <= 0)
+		error->err = FI_EIO;
+	/* EFA has a few general codes for dozens of causes, and its manual goes by its own. */
+	snprintf(why, sizeof(why), "%s (provider code %d)", libfabric.strerror(abs(error->err)),
+		 error->prov_errno);
+	ofi_break(conn, "the connection failed", why);
 }
 
 static bool take_completions(struct ofi_conn *conn)

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "proxy/transport/ofi/dmabuf.h"
 #include "proxy/transport/ofi/state.h"
 
 #define EFA_DIRECT "efa-direct"
@@ -98,13 +99,18 @@ static int add_source(struct fi_info *hints, const struct address *address)
 
 /* libfabric lists the best first. */
 static int search(const struct fabric_spec *spec, const char *name, const struct address *source,
-		  struct ofi_provider *provider)
+		  bool with_dmabufs, struct ofi_provider *provider)
 {
+	uint32_t version = with_dmabufs ? OFI_DMABUF_VERSION : libfabric.api_version;
 	struct fi_info *hints = make_hints(name), *found = NULL, *info;
 	int r = !hints ? -ENOMEM : source ? add_source(hints, source) : 0;
 
+	if (r == 0 && with_dmabufs) {
+		hints->caps |= FI_HMEM;
+		hints->domain_attr->mr_mode |= FI_MR_HMEM;
+	}
 	if (r == 0)
-		r = libfabric.getinfo(libfabric.api_version, NULL, NULL, 0, hints, &found);
+		r = libfabric.getinfo(version, NULL, NULL, 0, hints, &found);
 	libfabric.freeinfo(hints);
 	if (r < 0)
 		return r;
@@ -114,7 +120,10 @@ static int search(const struct fabric_spec *spec, const char *name, const struct
 		libfabric.freeinfo(found);
 		return -FI_ENODATA;
 	}
-	*provider = (struct ofi_provider){ .found = found, .info = info };
+	*provider = (struct ofi_provider){ .found = found,
+					   .info = info,
+					   .takes_dmabufs = with_dmabufs,
+					   .may_call_cuda = with_dmabufs && is_from(info, "efa") };
 	return 0;
 }
 
@@ -148,12 +157,41 @@ static uint64_t pool_bytes(const struct ofi_provider *provider)
 	return 0;
 }
 
+static bool is_same_domain(const struct fi_info *one, const struct fi_info *other)
+{
+	return !strcmp(one->fabric_attr->prov_name, other->fabric_attr->prov_name) &&
+	       !strcmp(one->fabric_attr->name, other->fabric_attr->name) &&
+	       !strcmp(one->domain_attr->name, other->domain_attr->name);
+}
+
+/* GPUs never change the choice, which must be the peers' too. Providers with no NIC would only
+ * stage the memory themselves, and block the thread while they did. */
+static void add_dmabufs(const struct fabric_spec *spec, const struct address *source,
+			struct ofi_provider *provider)
+{
+	const char *name = provider->info->fabric_attr->prov_name;
+	struct ofi_provider capable, spare;
+
+	if (!spec->wants_devices || libfabric.version() < OFI_DMABUF_VERSION ||
+	    (!is_from(provider->info, "efa") && !is_from(provider->info, "verbs")) ||
+	    search(spec,
+		   spec->provider && !uses_ip_addresses(provider->info) ? spec->provider : name,
+		   source, true, &capable) < 0)
+		return;
+	spare = capable;
+	if (is_same_domain(capable.info, provider->info)) {
+		spare = *provider;
+		*provider = capable;
+	}
+	libfabric.freeinfo(spare.found);
+}
+
 int ofi_provider_choose(const struct fabric_spec *spec, struct ofi_provider *provider,
 			struct fault *fault)
 {
 	const struct address *source = NULL;
 	const struct fi_fabric_attr *attr;
-	int r = search(spec, spec->provider, NULL, provider);
+	int r = search(spec, spec->provider, NULL, false, provider);
 
 	/* To ask at first for an IP address, or for order, would rule out EFA. */
 	if (r == 0 && uses_ip_addresses(provider->info)) {
@@ -161,7 +199,7 @@ int ofi_provider_choose(const struct fabric_spec *spec, struct ofi_provider *pro
 
 		if (spec->address.version && !address_is_wildcard(&spec->address))
 			source = &spec->address;
-		r = search(spec, anywhere.info->fabric_attr->prov_name, source, provider);
+		r = search(spec, anywhere.info->fabric_attr->prov_name, source, false, provider);
 		libfabric.freeinfo(anywhere.found);
 	}
 	if (r < 0) {
@@ -169,6 +207,7 @@ int ofi_provider_choose(const struct fabric_spec *spec, struct ofi_provider *pro
 		return r == -FI_ENODATA ? explain(spec, source, fault)
 					: ofi_fault(fault, r, "list its providers");
 	}
+	add_dmabufs(spec, source, provider);
 	attr = provider->info->fabric_attr;
 	text_copy(provider->name, sizeof(provider->name),
 		  attr->name && !strcmp(attr->name, EFA_DIRECT) ? EFA_DIRECT : attr->prov_name);

@@ -15,6 +15,8 @@ struct ofi_provider {
 	/* With a shared receive queue, verbs mistakes a write's data for a message (1.17 to 2.6).
 	 * So a write carries none, and its tag follows in a send, which cannot overtake it. */
 	bool sends_tags;
+	bool takes_dmabufs;
+	bool may_call_cuda; /* for a write from a dma-buf, unless its endpoint is told not to */
 };
 
 /* -ENODEV if nothing fits. */

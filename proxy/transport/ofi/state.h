@@ -144,6 +144,7 @@ static inline void *ofi_descriptor(void *local)
 }
 
 /* endpoint.c */
+bool ofi_can_forbid_cuda(const struct ofi *ofi);
 int ofi_create(struct fabric *fabric, struct fabric_conn **conn, struct fabric_offer *mine,
 	       struct fault *fault);
 int ofi_connect(struct fabric_conn *conn, const struct fabric_offer *theirs, struct fault *fault);

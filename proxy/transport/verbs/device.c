@@ -10,6 +10,9 @@
 #define MOST_RECEIVES (4 * VERBS_CREDITS)
 #define MOST_QPS 4096U
 #define COMPLETION_BYTES 64 /* on common hardware */
+#define REQUEST_BYTES 256UL /* with the most that is inlined */
+/* The kernel's interface has 16 bits for a buffer's length. Only entries in use need room. */
+#define MOST_GIDS (UINT16_MAX / sizeof(struct ibv_gid_entry))
 #define SOFT_ROCE_VENDOR 0xffffff
 
 static int report_missing(const char *name, struct ibv_device **devices, struct fault *fault)
@@ -96,7 +99,7 @@ static struct verbs_gid gid_of(const struct ibv_gid_entry *entry)
 static int find_gid(struct verbs *verbs, size_t port_entries, struct verbs_gid *gid,
 		    struct fault *fault)
 {
-	size_t room = MAX(port_entries, 1) * verbs->port_count, count = 0;
+	size_t room = MIN(MAX(port_entries, 1) * verbs->port_count, MOST_GIDS), count = 0;
 	struct ibv_gid_entry *entries = calloc(room, sizeof(*entries));
 	struct verbs_gid *table = calloc(room, sizeof(*table));
 	const struct verbs_gid *best;
@@ -167,9 +170,7 @@ static int describe(struct verbs *verbs, struct fault *fault)
 	snprintf(fabric->detail, sizeof(fabric->detail), "port %u, GID %u (%s)%s, MTU %u",
 		 verbs->port, end.gid.index, verbs_format_gid(&end.gid, gid), lid, end.mtu_bytes);
 	fabric->qp_cost = 1;
-	fabric->conn_pinned_bytes = VERBS_STAGING_BYTES;
-	fabric->own_pinned_bytes = verbs->receive_count * VERBS_MESSAGE_BYTES +
-				   (uint64_t)completion_capacity(verbs) * COMPLETION_BYTES;
+	fabric->conn_pinned_bytes = VERBS_STAGING_BYTES + VERBS_SEND_DEPTH * REQUEST_BYTES;
 	return 0;
 }
 
@@ -191,6 +192,9 @@ static int make_queues(struct verbs *verbs, struct fault *fault)
 	verbs->srq = ibv.create_srq(verbs->pd, &srq);
 	if (!verbs->srq)
 		return verbs_refusal(verbs, errno, "make a shared receive queue", fault);
+	/* Devices round the queue up to a power of two, which may double it. */
+	verbs->fabric.own_pinned_bytes = verbs->receive_count * VERBS_MESSAGE_BYTES +
+					 ((uint64_t)verbs->cq->cqe + 1) * COMPLETION_BYTES;
 	return 0;
 }
 

@@ -28,6 +28,7 @@ static void load(void)
 #define FIND(field, symbol, version) ibv.field = find(library, #symbol, "IBVERBS_" version);
 	VERBS_FUNCTIONS(FIND)
 #undef FIND
+	ibv.reg_dmabuf_mr = dlvsym(library, "ibv_reg_dmabuf_mr", "IBVERBS_1.12");
 }
 
 int verbs_load(struct fault *fault)

@@ -44,6 +44,9 @@ struct verbs_library {
 #define DECLARE(field, symbol, version) __typeof__(symbol) *field;
 	VERBS_FUNCTIONS(DECLARE)
 #undef DECLARE
+	/* NULL in a library that is too old for it. */
+	struct ibv_mr *(*reg_dmabuf_mr)(struct ibv_pd *pd, uint64_t offset, size_t length,
+					uint64_t iova, int fd, int access);
 };
 
 /* Filled once verbs_load() has succeeded. */

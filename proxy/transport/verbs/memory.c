@@ -12,7 +12,7 @@ int verbs_refusal(const struct verbs *verbs, int error, const char *what, struct
 	struct rlimit limit;
 
 	fault_set(fault, error ? -error : -EIO, "%s cannot %s: %s", verbs->fabric.device, what,
-		  strerror(error));
+		  error ? strerror(error) : "its driver gives no reason");
 	/* A limit of zero gives EPERM. */
 	if ((error == ENOMEM || error == EPERM) && getrlimit(RLIMIT_MEMLOCK, &limit) == 0 &&
 	    limit.rlim_cur != RLIM_INFINITY) {
@@ -46,6 +46,25 @@ int verbs_pin(struct fabric *fabric, void *base, size_t bytes, struct transport_
 	if (mr)
 		*pin = (struct transport_pin){ { (uintptr_t)base, mr->rkey }, mr };
 	return r;
+}
+
+int verbs_pin_device(struct fabric *fabric, const struct device_span *span,
+		     struct transport_pin *pin, struct fault *fault)
+{
+	struct ibv_mr *mr;
+
+	if (!ibv.reg_dmabuf_mr)
+		return fault_set(
+			fault, -ENOSYS,
+			"libibverbs cannot register a dma-buf; install rdma-core 34 or later");
+	mr = ibv.reg_dmabuf_mr(
+		verbs_of(fabric)->pd, 0, span->bytes, (uintptr_t)span->base, span->dmabuf,
+		IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_RELAXED_ORDERING);
+	if (!mr)
+		return fault_set(fault, errno ? -errno : -EIO, "%s cannot register a dma-buf: %m",
+				 fabric->device);
+	*pin = (struct transport_pin){ { (uintptr_t)span->base, mr->rkey }, mr };
+	return 0;
 }
 
 void verbs_unpin(UNUSED struct fabric *fabric, struct transport_pin *pin)

@@ -20,7 +20,10 @@
 #define RNR_DELAY 8
 #define RNR_RETRY_FOR_EVER 7
 
-/* No query tells how much a device can inline, so this asks for less until it agrees. */
+/*
+ * No query tells how much a device can inline, so this asks for less until it agrees. Nor does the
+ * refusal tell: Broadcom's sets no errno.
+ */
 static int make_qp(struct verbs_conn *conn, struct fault *fault)
 {
 	struct verbs *verbs = conn->verbs;
@@ -36,6 +39,7 @@ static int make_qp(struct verbs_conn *conn, struct fault *fault)
 				 .max_inline_data = inline_bytes },
 		};
 
+		errno = 0;
 		conn->qp = ibv.create_qp(verbs->pd, &wanted);
 		if (conn->qp) {
 			conn->sender.inline_bytes = inline_bytes;
@@ -43,7 +47,7 @@ static int make_qp(struct verbs_conn *conn, struct fault *fault)
 			verbs->qp_count++;
 			return 0;
 		}
-		if (errno != EINVAL || !inline_bytes)
+		if (!inline_bytes)
 			return verbs_refusal(verbs, errno, "make a QP", fault);
 	}
 }

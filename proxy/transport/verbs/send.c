@@ -40,7 +40,8 @@ static struct ibv_send_wr *enqueue(struct verbs_sender *sender, enum ibv_wr_opco
 		.num_sge = piece.length > 0, /* to some NICs a length of zero means 2 GiB */
 		.imm_data = htobe32(immediate),
 	};
-	if (piece.length && piece.length <= sender->inline_bytes)
+	/* Inlining has the CPU read the source, and a write's may be a GPU's memory. */
+	if (opcode == IBV_WR_SEND_WITH_IMM && piece.length && piece.length <= sender->inline_bytes)
 		request->send_flags |= IBV_SEND_INLINE;
 	if (sender->queued - sender->signalled >= SIGNAL_REQUESTS ||
 	    sender->head - sender->signalled_head >= SIGNAL_BYTES) {

@@ -156,6 +156,8 @@ bool verbs_has_gid(struct verbs *verbs, const struct verbs_gid *gid);
 int verbs_refusal(const struct verbs *verbs, int error, const char *what, struct fault *fault);
 int verbs_pin(struct fabric *fabric, void *base, size_t bytes, struct transport_pin *pin,
 	      struct fault *fault);
+int verbs_pin_device(struct fabric *fabric, const struct device_span *span,
+		     struct transport_pin *pin, struct fault *fault);
 void verbs_unpin(struct fabric *fabric, struct transport_pin *pin);
 int verbs_buffer_init(struct verbs *verbs, struct verbs_buffer *buffer, size_t bytes,
 		      struct fault *fault);

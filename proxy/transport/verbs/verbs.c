@@ -179,6 +179,7 @@ const struct fabric_ops verbs_fabric = {
 	.open = verbs_open,
 	.close = verbs_close,
 	.pin = verbs_pin,
+	.pin_device = verbs_pin_device,
 	.unpin = verbs_unpin,
 	.create = verbs_create,
 	.connect = verbs_connect,

@@ -141,6 +141,13 @@ static _Noreturn void run_rank(struct job *job, int rank)
 	exit(EXIT_SUCCESS);
 }
 
+static void fork_ranks(struct job *job)
+{
+	for (int rank = 0; rank < job->size; rank++)
+		if (process_fork(&job->ranks[rank], text_of("job %d rank %d", job->index, rank)))
+			run_rank(job, rank);
+}
+
 struct job *job_start(const struct scenario *scenario)
 {
 	struct job *job = shared_alloc(sizeof(*job));
@@ -153,10 +160,17 @@ struct job *job_start(const struct scenario *scenario)
 	for (int rank = 0; rank < job->size; rank++)
 		if (!node_is_running(job_node(job, rank)))
 			node_start(job_node(job, rank), &scenario->node);
-	for (int rank = 0; rank < job->size; rank++)
-		if (process_fork(&job->ranks[rank], text_of("job %d rank %d", job->index, rank)))
-			run_rank(job, rank);
+	fork_ranks(job);
 	return job;
+}
+
+void job_restart(struct job *job)
+{
+	job_wait(job);
+	for (int rank = 0; rank < job->size; rank++)
+		process_forget(&job->ranks[rank]);
+	*job = (struct job){ .scenario = job->scenario, .index = job->index, .size = job->size };
+	fork_ranks(job);
 }
 
 void job_wait(const struct job *job)

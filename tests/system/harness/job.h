@@ -83,6 +83,8 @@ void jobs_finish(void);
 /* Starts the ranks, and those of their nodes that are not running. */
 struct job *job_start(const struct scenario *scenario);
 void job_wait(const struct job *job);
+/* Waits for the job, and runs it again in the same memory. */
+void job_restart(struct job *job);
 int job_node(const struct job *job, int rank);
 /* Returns once the rank is dead. From then on rank_sync() goes on without it. */
 void job_kill(struct job *job, int rank);

@@ -81,17 +81,27 @@ static bool exits_cleanly(pid_t pid)
 	return waitpid(pid, &status, 0) == pid && status == 0;
 }
 
-void network_configure(const char *arguments)
+static void run_or_skip(const char *program, const char *arguments)
 {
 	char line[256], *rest = line, *argv[24] = { 0 };
 	pid_t pid;
 
-	snprintf(line, sizeof(line), "ip %s", arguments);
+	snprintf(line, sizeof(line), "%s %s", program, arguments);
 	for (size_t i = 0; rest && i < ARRAY_SIZE(argv) - 1; i++)
 		argv[i] = strsep(&rest, " ");
-	if (posix_spawnp(&pid, "ip", NULL, NULL, argv, environ) || !exits_cleanly(pid))
-		scenario_skip("\"ip %s\" failed; it needs iproute2 and the kernel's support",
-			      arguments);
+	if (posix_spawnp(&pid, program, NULL, NULL, argv, environ) || !exits_cleanly(pid))
+		scenario_skip("\"%s %s\" failed; it needs iproute2 and the kernel's support",
+			      program, arguments);
+}
+
+void network_configure(const char *arguments)
+{
+	run_or_skip("ip", arguments);
+}
+
+void network_shape(const char *arguments)
+{
+	run_or_skip("tc", arguments);
 }
 
 int user_become(uid_t uid)

@@ -17,6 +17,8 @@ int network_new(void);
 void network_enter(int network);
 /* Runs ip(8) with these space-separated arguments. Skips the case if it fails. */
 void network_configure(const char *arguments);
+/* The same with tc(8). */
+void network_shape(const char *arguments);
 
 /* For root. Returns zero or -errno. */
 int user_become(uid_t uid);

@@ -69,9 +69,17 @@ bool node_is_running(int node)
 	return daemons[node] && !daemons[node]->ended;
 }
 
+/* A test program that has been moved, as the GPU bundle's are, is told where its daemon is. */
+static const char *raild_path(void)
+{
+	const char *path = getenv("RAILD");
+
+	return path ? path : RAILD_PATH;
+}
+
 static _Noreturn void exec_daemon(int node, const struct node_spec *spec)
 {
-	const char *argv[16] = { RAILD_PATH, "--dir", dirs[node], "--set",
+	const char *argv[16] = { raild_path(), "--dir", dirs[node], "--set",
 				 text_of("node.name=node-%d", node) };
 	const char **next = &argv[5];
 
@@ -94,8 +102,8 @@ static _Noreturn void exec_daemon(int node, const struct node_spec *spec)
 	}
 	if (spec->prepare)
 		spec->prepare();
-	execv(RAILD_PATH, (char *const *)argv);
-	FAIL("cannot run %s: %m", RAILD_PATH);
+	execv(raild_path(), (char *const *)argv);
+	FAIL("cannot run %s: %m", raild_path());
 }
 
 /* NULL if the daemon does not answer. */
@@ -133,7 +141,9 @@ void node_start(int node, const struct node_spec *spec)
 	daemons[node] = shared_alloc(sizeof(struct process));
 	if (process_fork(daemons[node], text_of("node-%d", node)))
 		exec_daemon(node, spec);
-	AWAIT_WITHIN(START_MS, access(text_of("%s/" CLIENT_SOCKET_NAME, dirs[node]), F_OK) == 0);
+	AWAIT_WITHIN(START_MS,
+		     daemons[node]->ended ||
+			     access(text_of("%s/" CLIENT_SOCKET_NAME, dirs[node]), F_OK) == 0);
 	/* A killed daemon leaves its sockets behind. */
 	if (restart)
 		AWAIT_WITHIN(START_MS, answers(node));

@@ -24,7 +24,7 @@ void nodes_print_status(void);
 /* A path in the case's temporary directory, as text_of() returns it. */
 const char *cluster_path(const char *name);
 
-/* Returns once the daemon is ready. A node that has ended may be started again. */
+/* Returns once the daemon is ready, or was doomed and has ended. It may then be started again. */
 void node_start(int node, const struct node_spec *spec);
 /* Runs a daemon in the node's directory that must refuse to start, and returns what it printed. */
 const char *node_refusal(int node, const struct node_spec *spec);

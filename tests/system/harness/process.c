@@ -141,6 +141,13 @@ bool process_fork(struct process *process, const char *label)
 	return true;
 }
 
+void process_forget(const struct process *process)
+{
+	for (unsigned i = 0; i < child_count; i++)
+		if (children[i] == process)
+			children[i] = children[--child_count];
+}
+
 static void record_end(struct process *child, int status)
 {
 	child->status = status;

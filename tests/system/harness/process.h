@@ -25,6 +25,8 @@ void processes_end_case(void);
 void *shared_alloc(size_t bytes);
 /* True in the child, which dies with the test. Unless doomed, it must exit with zero. */
 bool process_fork(struct process *process, const char *label);
+/* For one that has ended, so that its place can be used again. */
+void process_forget(const struct process *process);
 /* A change of uid, or a further fork, undoes the tie to the parent. */
 void process_die_with_parent(void);
 bool process_is_test(void);

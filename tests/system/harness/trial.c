@@ -164,48 +164,55 @@ void trial_prepare(struct trial *trial, const struct rank *self)
 	inputs_fill(&trial->inputs, rank, trial->send, trial->sent.extent);
 }
 
-int trial_post(const struct trial *trial, rail_request **request)
+int trial_post_on(const struct trial *trial, const void *send, void *recv,
+		  const rail_options *options, rail_request **request)
 {
 	const struct blocks *sent = &trial->sent, *received = &trial->received;
-	uint64_t scalar, count = trial->count;
-	rail_options options = { .size = sizeof(options), .flags = trial->exact ? RAIL_EXACT : 0 };
 	rail_comm *comm = trial->comm;
 	rail_type type = trial->type;
-	const void *send = trial->send;
-	void *recv = trial->recv;
+	uint64_t count = trial->count;
+
+	switch (trial->kind) {
+	case ALLREDUCE:
+		return rail_allreduce(comm, send, recv, count, type, trial->op, options, request);
+	case REDUCE:
+		return rail_reduce(comm, send, recv, count, type, trial->op, trial->root, options,
+				   request);
+	case REDUCE_SCATTER:
+		return rail_reduce_scatter(comm, send, recv, count, type, trial->op, options,
+					   request);
+	case BROADCAST:
+		return rail_broadcast(comm, send, recv, count, type, trial->root, options, request);
+	case ALLGATHER:
+		return rail_allgather(comm, send, recv, count, type, options, request);
+	case ALLGATHERV:
+		return rail_allgatherv(comm, send, recv, received->counts,
+				       is_packed(trial) ? NULL : received->offsets, type, options,
+				       request);
+	case GATHER:
+		return rail_gather(comm, send, recv, count, type, trial->root, options, request);
+	case SCATTER:
+		return rail_scatter(comm, send, recv, count, type, trial->root, options, request);
+	case ALLTOALL:
+		return rail_alltoall(comm, send, recv, count, type, options, request);
+	default:
+		return rail_alltoallv(comm, send, sent->counts, sent->offsets, recv,
+				      received->counts, received->offsets, type, options, request);
+	}
+}
+
+int trial_post(const struct trial *trial, rail_request **request)
+{
+	rail_options options = { .size = sizeof(options), .flags = trial->exact ? RAIL_EXACT : 0 };
+	uint64_t scalar = 0;
 
 	describe(trial);
 	if (trial->op == RAIL_PREMUL_SUM) {
 		inputs_scalar(&trial->inputs, trial->rank, &scalar);
 		options.scalar = &scalar;
 	}
-	switch (trial->kind) {
-	case ALLREDUCE:
-		return rail_allreduce(comm, send, recv, count, type, trial->op, &options, request);
-	case REDUCE:
-		return rail_reduce(comm, send, recv, count, type, trial->op, trial->root, &options,
-				   request);
-	case REDUCE_SCATTER:
-		return rail_reduce_scatter(comm, send, recv, count, type, trial->op, &options,
-					   request);
-	case BROADCAST:
-		return rail_broadcast(comm, send, recv, count, type, trial->root, NULL, request);
-	case ALLGATHER:
-		return rail_allgather(comm, send, recv, count, type, NULL, request);
-	case ALLGATHERV:
-		return rail_allgatherv(comm, send, recv, received->counts,
-				       is_packed(trial) ? NULL : received->offsets, type, NULL,
-				       request);
-	case GATHER:
-		return rail_gather(comm, send, recv, count, type, trial->root, NULL, request);
-	case SCATTER:
-		return rail_scatter(comm, send, recv, count, type, trial->root, NULL, request);
-	case ALLTOALL:
-		return rail_alltoall(comm, send, recv, count, type, NULL, request);
-	default:
-		return rail_alltoallv(comm, send, sent->counts, sent->offsets, recv,
-				      received->counts, received->offsets, type, NULL, request);
-	}
+	return trial_post_on(trial, trial->send, trial->recv,
+			     collective_reduces(trial->kind) ? &options : NULL, request);
 }
 
 void trial_check(const struct trial *trial)

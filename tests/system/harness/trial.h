@@ -59,6 +59,9 @@ struct trial {
 
 void trial_prepare(struct trial *trial, const struct rank *self);
 int trial_post(const struct trial *trial, rail_request **request);
+/* The same call on copies of its buffers. */
+int trial_post_on(const struct trial *trial, const void *send, void *recv,
+		  const rail_options *options, rail_request **request);
 /* Checks the result, and that nothing else was written. */
 void trial_check(const struct trial *trial);
 void trial_free(struct trial *trial);

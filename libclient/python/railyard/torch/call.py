@@ -7,12 +7,14 @@ import itertools
 import math
 import time
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from .. import _core
+from . import cuda
 from .elements import Element
 from .errors import Error, translate
 from .group import Group, seconds
@@ -21,14 +23,21 @@ NOTHING = Element(torch.uint8, _core.U8)
 
 _orders = itertools.count()
 
+# What calls wait on, within railyard.torch.after().
+awaited: ContextVar[tuple[_core.Request, ...]] = ContextVar("awaited", default=())
+
+
+def refuse_early_read(name: str, what: str) -> None:
+    """Called before an input is copied, since what is awaited may not have written it yet."""
+    if awaited.get():
+        raise ValueError(
+            f"{name} copies {what} as it is posted, which is too early within after(); "
+            "wait() for the earlier work instead"
+        )
+
 
 def _is_plain(tensor: Tensor, dtype: torch.dtype) -> bool:
     """Whether the tensor's memory is just its elements, in order, as librail takes them."""
-    if not tensor.is_cpu:
-        raise ValueError(
-            f'the backend "rail" takes CPU tensors, and this one is on {tensor.device}; '
-            "give such tensors a group with another backend"
-        )
     if tensor.layout is not torch.strided or tensor.is_nested:
         raise ValueError("this operation takes dense tensors; only all_reduce takes sparse ones")
     return (
@@ -57,10 +66,6 @@ def _memory_of(tensor: Tensor | None) -> object:
     return storage
 
 
-def _scratch(shape: Sequence[int], element: Element) -> Tensor:
-    return torch.empty(shape, dtype=element.dtype, device="cpu")
-
-
 def _pieces(flat: Tensor, tensors: Sequence[Tensor]) -> list[Tensor]:
     pieces = flat.split([tensor.numel() for tensor in tensors])
     return [piece.view(tensor.shape) for piece, tensor in zip(pieces, tensors, strict=True)]
@@ -75,35 +80,67 @@ class Call:
     error: Exception | None = None
     is_owed = True  # other ranks are likely to be waiting for it
     lane: object = None  # calls of one group and lane end in order; None for collectives
+    device: torch.device | None = None  # of its tensors; None for the CPU
+    copied_to: Sequence[Tensor] = ()
+    writes_late = False  # its tensors have the result only once it is settled
+    _has_tensors = False
 
     def __init__(self, group: Group, name: str, result: list[Tensor]) -> None:
         self.group = group
         self.name = name
         self.result = result
         self.requests: list[_core.Request] = []
-        self._steps: list[tuple[object, tuple[Any, ...]]] = []
+        # For each, what it needs alive, and librail's arguments.
+        self.steps: list[tuple[Any, Any]] = []
         self._afterwards: list[Callable[[], object]] = []
+
+    def _takes_as_it_is(self, tensor: Tensor, element: Element) -> bool:
+        device = cuda.device_of(tensor)
+        if device is not self.device and device != self.device:
+            self._move_to(device)
+        self._has_tensors = True
+        return _is_plain(tensor, element.dtype)
+
+    def _move_to(self, device: torch.device | None) -> None:
+        if device and device.type != "cuda":
+            raise ValueError(
+                f'the backend "rail" takes CPU and CUDA tensors, and this one is on {device}; '
+                "give such tensors a group with another backend"
+            )
+        if self._has_tensors:
+            raise ValueError(
+                f"{self.name} takes tensors on one device, "
+                f"not {self.device or 'cpu'} and {device or 'cpu'}"
+            )
+        self.device = device
+
+    def _scratch(self, shape: Sequence[int], element: Element) -> Tensor:
+        if self.device:
+            return cuda.empty(shape, element.dtype, self.device)
+        return torch.empty(shape, dtype=element.dtype, device="cpu")
 
     def read(self, tensor: Tensor, element: Element) -> Tensor:
         """A buffer that holds the tensor's elements."""
         if type(tensor) is not Tensor:
             tensor = _local(tensor)
-        if _is_plain(tensor, element.dtype):
+        if self._takes_as_it_is(tensor, element):
             return tensor
-        return _scratch(tensor.shape, element).copy_(tensor.detach())
+        refuse_early_read(self.name, "an input that is not contiguous or needs converting")
+        return self._scratch(tensor.shape, element).copy_(tensor.detach())
 
     def write(self, tensor: Tensor, element: Element, *, read: bool = False) -> Tensor:
         """A buffer whose elements will be the tensor's."""
         if type(tensor) is not Tensor:
             tensor = _local(tensor)
-        if _is_plain(tensor, element.dtype):
+        if self._takes_as_it_is(tensor, element):
             return tensor
-        buffer = self.read(tensor, element) if read else _scratch(tensor.shape, element)
+        buffer = self.read(tensor, element) if read else self._scratch(tensor.shape, element)
         self._copy_back([tensor], [buffer])
         return buffer
 
     def read_all(self, tensors: Sequence[Tensor], element: Element) -> Tensor:
         """A buffer that holds the tensors' elements, end to end."""
+        refuse_early_read(self.name, "a list of inputs")
         flat = self._flat_for(tensors, element)
         for piece, tensor in zip(_pieces(flat, tensors), tensors, strict=True):
             piece.copy_(_local(tensor).detach())
@@ -118,16 +155,19 @@ class Call:
 
     def _flat_for(self, tensors: Sequence[Tensor], element: Element) -> Tensor:
         for tensor in tensors:
-            _is_plain(tensor, element.dtype)
-        return _scratch([sum(tensor.numel() for tensor in tensors)], element)
+            self._takes_as_it_is(tensor, element)
+        return self._scratch([sum(tensor.numel() for tensor in tensors)], element)
 
     def _copy_back(self, tensors: list[Tensor], buffers: list[Tensor]) -> None:
         # Through `data`, autograd notices no more than it does of a direct write.
         targets = [tensor.data for tensor in tensors]
+        if self.device:
+            self.copied_to = [*self.copied_to, *targets]
         self.afterwards(lambda: [to.copy_(of) for to, of in zip(targets, buffers, strict=True)])
 
     def afterwards(self, action: Callable[[], object]) -> None:
         self._afterwards.append(action)
+        self.writes_late = True
 
     def add(
         self,
@@ -142,6 +182,8 @@ class Call:
     ) -> None:
         """Counts are in torch's elements. The caller has checked that the buffers hold them."""
         _, rail_type, width, op, scalar = element
+        if scalar is not None and not scalar.is_cpu:
+            scalar = scalar.to(self.device or "cpu")
         arguments = (
             kind,
             0 if send is None else send.data_ptr(),
@@ -155,7 +197,11 @@ class Call:
             counts and [each * width for each in counts],
         )
         memory = _memory_of(send), None if recv is send else _memory_of(recv), scalar
-        self._steps.append((memory, arguments))
+        if self.device is None:
+            self.steps.append((memory, arguments))
+            return
+        tensors = [tensor.data for tensor in (send, recv, scalar) if tensor is not None]
+        self.steps.append((tensors, (*arguments, scalar is not None and not scalar.is_cpu)))
 
     def start(self, options: Any) -> None:
         """Posts the steps. If torch is going to wait anyway, also does their work."""
@@ -169,13 +215,14 @@ class Call:
             self.run(timeout)
 
     def _post(self, will_wait: bool, timeout: float | None) -> None:
-        post = self.group.communicator.post
+        post, after = self.group.communicator.post, awaited.get()
         try:
-            for last, (owner, arguments) in enumerate(self._steps, 1 - len(self._steps)):
-                self.requests.append(post(owner, will_wait and not last, timeout, *arguments))
+            for last, (owner, arguments) in enumerate(self.steps, 1 - len(self.steps)):
+                step: Any = (*arguments, after)
+                self.requests.append(post(owner, will_wait and not last, timeout, *step))
         except _core.Error as failure:
             raise translate(failure, self.group.global_ranks) from None
-        self._steps.clear()
+        self.steps.clear()
         self.group.collectives_started += self.lane is None
 
     def _start_in_background(self, timeout: float | None) -> None:
@@ -194,7 +241,7 @@ class Call:
             self.wait(None)
         except BaseException:
             # As after Ctrl-C. The caller gets no handle, so nothing can be left pending.
-            if self.requests and (self._steps or not self.wait(0)):
+            if self.requests and (self.steps or not self.wait(0)):
                 self.group.communicator.abort()
                 self.wait(None)
             raise
@@ -226,7 +273,7 @@ class Call:
         with group.lock:
             if self.settled:
                 return
-            self.error = error or (self._finish() if self._afterwards else None)
+            self.error = error or (self.finish() if self._afterwards else None)
             self._afterwards.clear()
             self.settled = True
             (group.collectives if self.lane is None else group.messages).pop(self, None)
@@ -236,7 +283,7 @@ class Call:
         if self.error:
             raise copy.copy(self.error)
 
-    def _finish(self) -> Exception | None:
+    def finish(self) -> Exception | None:
         try:
             # This may be another thread than the caller's, who may have been in inference mode.
             with torch.inference_mode():
@@ -255,4 +302,5 @@ def combine(group: Group, calls: list[Call]) -> Call:
     for call in calls:
         whole.afterwards(functools.partial(call.wait, 0))
         whole.afterwards(call.raise_error)
+    whole.writes_late = any(call.writes_late for call in calls)
     return whole

@@ -8,18 +8,22 @@ goes to a lane of its own. If they block on anything else, another thread takes 
 
 import os
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Hashable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from .call import Call
 
 IDLE_EXIT_S = 2.0
 TAKE_OVER_S = 0.1
-STOP_PATIENCE_S = 5.0
+SETTLE_PATIENCE_S = 5.0
+SETTLE_POLL_S = 0.002
 
 
 class Task(NamedTuple):
-    order: int  # of posting
-    wait: Callable[[], object]
+    call: "Call"
     complete: Callable[[], None]
 
 
@@ -34,7 +38,7 @@ class _Server(threading.Thread):
 
     def run(self) -> None:
         while self._await_task():
-            self.tasks[0].wait()
+            self.tasks[0].call.wait(None)
             self.callbacks = object()
             self.tasks[0].complete()
             with self.pool.lock:
@@ -45,7 +49,7 @@ class _Server(threading.Thread):
 
     def _await_task(self) -> bool:
         with self.pool.lock:
-            self.wake.wait_for(lambda: self.tasks or self.pool.stopping.is_set(), IDLE_EXIT_S)
+            self.wake.wait_for(lambda: self.tasks, IDLE_EXIT_S)
             if not self.tasks:
                 self.pool.idle.remove(self)
             return bool(self.tasks)
@@ -56,12 +60,11 @@ class _Pool:
         self.lock = threading.RLock()
         self.busy: dict[Hashable, _Server] = {}
         self.idle: list[_Server] = []
-        self.stopping = threading.Event()
         self.overseer: threading.Thread | None = None
 
     def submit(self, lane: Hashable, task: Task) -> None:
         with self.lock:
-            if lane in self.busy and task.order < self.busy[lane].tasks[-1].order:
+            if lane in self.busy and task.call.order < self.busy[lane].tasks[-1].call.order:
                 lane = object()  # its future was asked for late, and must not wait for later work
             if lane not in self.busy:
                 server = self.idle.pop() if self.idle else _Server(self)
@@ -78,7 +81,8 @@ class _Pool:
 
     def _oversee(self) -> None:
         seen: set[object] = set()
-        while not self.stopping.wait(TAKE_OVER_S):
+        while True:
+            time.sleep(TAKE_OVER_S)
             with self.lock:
                 if not self.busy and not self.idle:
                     self.overseer = None
@@ -95,15 +99,9 @@ class _Pool:
         for task in reversed([server.tasks.pop() for _ in range(len(server.tasks) - 1)]):
             self.submit(lane, task)
 
-    def stop(self) -> None:
-        self.stopping.set()
+    def has_ended_calls(self) -> bool:
         with self.lock:
-            servers = [*self.busy.values(), *self.idle]
-            for server in servers:
-                server.wake.notify()
-        for thread in [*servers, self.overseer]:
-            if thread:
-                thread.join(STOP_PATIENCE_S)
+            return any(server.tasks[0].call.settled for server in self.busy.values())
 
 
 _pool = _Pool()
@@ -113,9 +111,12 @@ def submit(key: Hashable, task: Task) -> None:
     _pool.submit((key, getattr(threading.current_thread(), "callbacks", None)), task)
 
 
-def stop() -> None:
-    """Ends the threads, once their operations have ended."""
-    _pool.stop()
+def settle() -> None:
+    """Lets the callbacks of what has ended finish. Later futures get threads of their own."""
+    deadline = time.monotonic() + SETTLE_PATIENCE_S
+    while _pool.has_ended_calls() and time.monotonic() < deadline:
+        time.sleep(SETTLE_POLL_S)
+    _forget()
 
 
 def _forget() -> None:

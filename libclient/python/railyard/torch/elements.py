@@ -90,8 +90,12 @@ def for_reducing(dtype: torch.dtype, options: Any) -> Element:
     element = _for_reducing(dtype, reduction.op.value)
     if element.op != _core.PREMUL_SUM:
         return element
-    factor = torch.as_tensor(reduction.factor, dtype=torch.float64, device="cpu").detach()
     part = element.dtype.to_real() if dtype.is_complex else element.dtype
+    factor = reduction.factor
+    if isinstance(factor, torch.Tensor) and factor.is_cuda and part.is_floating_point:
+        # It is read when the stream gets there, so the host need not wait for its value.
+        return element._replace(scalar=factor.detach().reshape(1).to(part))
+    factor = torch.as_tensor(factor, dtype=torch.float64, device="cpu").detach()
     scalar = factor.reshape(1).to(part)
     if not part.is_floating_point and scalar.item() != factor.item():
         raise ValueError(f"the factor of PREMUL_SUM is {factor.item()}, which {dtype} cannot hold")

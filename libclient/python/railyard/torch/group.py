@@ -7,22 +7,26 @@ import sys
 import threading
 import time
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import timedelta
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar
 
+import torch
 import torch.distributed as dist
 
 from .. import _core
-from . import completion, rendezvous
+from . import completion, cuda, rendezvous
 from .errors import translate
 
 if TYPE_CHECKING:
     from .call import Call
+    from .streams import Batch
 
 # For work that nobody may want any more, once its group or its process is ending.
 GRACE_S = 1.0
 LEAST_SWEEP = 4
+
+_Result = TypeVar("_Result")
 
 _open: "weakref.WeakSet[Group]" = weakref.WeakSet()
 
@@ -53,6 +57,10 @@ class Group:
         self.collectives_started = 0
         self._sweep_at = LEAST_SWEEP
         self.coalesced: list[Call] | None = None  # those started since coalescing began
+        self.batch: Batch | None = None  # and those on a GPU, which wait for its end
+        self.gpu: torch.device | None = None  # of the latest call that had one
+        self.side_streams: dict[object, cuda.Stream] = {}
+        self.has_captured = False
         _open.add(self)
 
     @classmethod
@@ -88,6 +96,12 @@ class Group:
         except _core.Error as failure:
             raise translate(failure) from None
 
+    def call(self, function: Callable[..., _Result], *arguments: Any) -> _Result:
+        try:
+            return function(*arguments)
+        except _core.Error as failure:
+            raise translate(failure, self.global_ranks) from None
+
     def sweep(self) -> None:
         """Lets go of the tensors of calls that ended unobserved, in amortised constant time."""
         pending = len(self.collectives) + len(self.messages)
@@ -112,6 +126,8 @@ class Group:
                 for call in [*self.collectives, *self.messages]:
                     if call.is_owed:
                         call.wait(None)
+                if self.has_captured and self.gpu:
+                    cuda.synchronize(self.gpu)  # replays have no calls to wait for
             self._linger(time.monotonic() + GRACE_S)
         finally:
             self._leave()
@@ -126,16 +142,27 @@ class Group:
         self._linger(0)
 
 
+def group_of(process_group: dist.ProcessGroup | None) -> Group:
+    """None is the default group."""
+    if process_group is None:
+        process_group = dist.distributed_c10d._get_default_group()
+    group = None
+    with contextlib.suppress(AttributeError, RuntimeError):
+        group = getattr(process_group._get_backend(torch.device("cpu")), "_group", None)
+    if not isinstance(group, Group):
+        raise ValueError('this needs a process group that has this rank, and the backend "rail"')
+    return group
+
+
 @atexit.register
 def _end_pending_work() -> None:
-    """A thread that is inside torch when the interpreter ends aborts the process."""
+    """A thread that runs inside torch as the interpreter ends aborts it, so none may wake."""
     deadline = time.monotonic() + GRACE_S
     for group in list(_open):
         with contextlib.suppress(KeyboardInterrupt):
             group._linger(deadline)
-        if group.collectives or group.messages:
-            group._leave()
-    completion.stop()
+    completion.settle()
+    _core.abandon_waits()
 
 
 os.register_at_fork(after_in_child=_open.clear)

@@ -12,7 +12,6 @@ from .._autoload import BACKEND_NAME
 from . import TORCH_RELEASE
 from .group import Group
 from .operations import Operations
-from .work import Work
 
 _OPTION_NAMES = {"op": "reduceOp", "root": "rootRank", "timeout": "timeout"}
 
@@ -50,6 +49,7 @@ def _all_gather_out(input: Tensor, group_size: int, group: Any, *, out: Tensor) 
 
 _kernels = torch.library.Library("_c10d_functional", "IMPL")
 _kernels.impl("all_gather_into_tensor_out", _all_gather_out, "CPU")
+_kernels.impl("all_gather_into_tensor_out", _all_gather_out, "CUDA")
 
 
 class _Placeholder(c10d.Backend):
@@ -61,7 +61,6 @@ class _Placeholder(c10d.Backend):
 
 class ProcessGroup(Operations, dist.ProcessGroup):
     supports_splitting = False
-    supports_coalescing = False
 
     def __init__(self, group: Group, store: dist.Store, name: str) -> None:
         dist.ProcessGroup.__init__(self, group.rank, group.size)
@@ -93,17 +92,17 @@ class ProcessGroup(Operations, dist.ProcessGroup):
 
     @property
     def _device_types(self) -> list[torch.device]:
-        return [torch.device("cpu")]
+        return [torch.device("cpu"), torch.device("cuda")]
 
     def _get_backend(self, device: torch.device) -> Any:
-        if device.type != "cpu":
+        if device.type not in ("cpu", "cuda"):
             raise RuntimeError(f"No backend type associated with device type {device.type}")
         return self
 
     def _start_coalescing(self, device: torch.device) -> None:
         self.start_coalescing()
 
-    def _end_coalescing(self, device: torch.device) -> Work:
+    def _end_coalescing(self, device: torch.device) -> dist.Work:
         return self.end_coalescing()
 
     def monitored_barrier(self, timeout: timedelta, wait_all_ranks: bool = False) -> None:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from .. import _core
-from .call import Call
+from .call import Call, refuse_early_read
 from .elements import for_moving, for_reducing
 from .group import Group
 
@@ -46,6 +46,7 @@ def _gather_rows(call: Call, rows: Tensor, counts: list[int]) -> Tensor:
 def all_reduce(group: Group, tensor: Tensor, options: Any) -> Call:
     if for_reducing(tensor.dtype, options).op != _core.SUM or not tensor.is_cpu:
         raise ValueError("sparse tensors can be reduced only on the CPU, with ReduceOp.SUM")
+    refuse_early_read("all_reduce", "a sparse tensor")
     own = tensor.detach().coalesce()
     counts = _entry_counts(group, own)
     call = Call(group, "all_reduce", [tensor])

@@ -1,0 +1,1 @@
+gpus_sources = files('device_memory.c', 'gpus.c', 'loans.c', 'nearness.c', 'nvlinks.c', 'report.c')

@@ -1,0 +1,1 @@
+topology_sources = files('gpu_links.c', 'report.c')

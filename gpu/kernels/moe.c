@@ -1,0 +1,1 @@
+#include "gpu/kernels/moe/kernels.h"

@@ -1,0 +1,60 @@
+# './dev fuzz' builds this with libFuzzer. Any other build replays seeds and saved inputs.
+has_libfuzzer = '-fsanitize=fuzzer-no-link' in get_option('c_args')
+
+fuzz_wrapped = {
+  'confine.c': 'fopen posix_spawn execv fexecve dlopen getaddrinfo getpwnam_r getgrnam_r socket bind connect getsockname getpeername',
+  'links.c': 'tcp_adopt',
+  'nodes.c': 'handover_accept handover_settle identity_open_process',
+  'peers.c': 'handshake_prove outbox_post tcp_output_add',
+  'state.c': 'archive_file_read handover_decline',
+  'turns.c': 'pthread_create pthread_join worker_submit sem_wait epoll_wait spin_wait_for clock_gettime randombytes_buf',
+}
+fuzz_link_args = has_libfuzzer ? ['-fsanitize=fuzzer'] : []
+foreach source, names : fuzz_wrapped
+  foreach name : names.split()
+    fuzz_link_args += '-Wl,--wrap=' + name
+  endforeach
+endforeach
+
+fuzz = executable(
+  'fuzz',
+  fuzz_wrapped.keys(),
+  'config.c',
+  'control.c',
+  'descriptors.c',
+  'edits.c',
+  'entry.c',
+  'files.c',
+  'greeting.c',
+  'mutator.c',
+  'ranks.c',
+  'scene_graphs.c',
+  'scene_one_sided.c',
+  'scene_requests.c',
+  'scenes.c',
+  'status.c',
+  'topology.c',
+  'trace.c',
+  has_libfuzzer ? [] : 'replay.c',
+  c_args: '-DSOURCE_ROOT="@0@"'.format(meson.project_source_root()),
+  link_args: fuzz_link_args,
+  dependencies: [control_plane, replay_core],
+)
+
+# With the inputs that once found a bug.
+foreach target, finds : {
+  'control': [],
+  'descriptors': [],
+  'files': [],
+  'greeting': [],
+  'peers': ['bool-on-the-wire', 'redial-storm'],
+  'state': ['bool-of-seven', 'exchange-of-no-member', 'no-threads'],
+  'status': [],
+  'trace': [],
+}
+  paths = []
+  foreach find : finds
+    paths += meson.current_source_dir() / 'finds' / target + '-' + find
+  endforeach
+  test(target, fuzz, args: paths, env: {'FUZZ_TARGET': target}, suite: 'fuzz', timeout: 300)
+endforeach

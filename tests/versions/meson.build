@@ -1,0 +1,30 @@
+print_segment = executable('print_segment', 'print_segment.c', dependencies: ipc)
+
+versions_python = find_program('python3')
+versions_setup = {
+  'env': {
+    'LIBNCCL': libnccl.full_path(),
+    'LIBNCCL_NET': nccl_net_plugin.full_path(),
+    'LIBRAIL': librail_library.full_path(),
+    'PRINT_SEGMENT': print_segment.full_path(),
+    'PYTHONDONTWRITEBYTECODE': '1',
+    'RAILD': raild.full_path(),
+    'STEADY_JOB': steady_job.full_path(),
+  },
+  'depends': [libnccl, nccl_net_plugin, librail_library, print_segment, raild, steady_job],
+}
+
+test(
+  'records',
+  versions_python,
+  args: files('versions.py'),
+  suite: 'versions',
+  protocol: 'tap',
+  timeout: 300,
+  kwargs: versions_setup,
+)
+run_target(
+  'record-versions',
+  command: [versions_python, files('versions.py'), '--record'],
+  kwargs: versions_setup,
+)
