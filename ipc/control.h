@@ -50,8 +50,9 @@ enum control_kind {
 	CONTROL_MAP_MEMORY,
 	/* The answer carries the client page of member `local`; -ESRCH if that member has gone. */
 	CONTROL_MAP_PAGE,
-	/* Gives up the join whose serial is `handle`, which is answered before this is. If
-	 * `local` is set, a join that some rank may have been admitted to goes on instead. */
+	/* A control_withdrawal. Gives up the join whose serial is `handle`, which is answered
+	 * before this is. If `local` is set, a join that some rank may have been admitted to goes
+	 * on instead. */
 	CONTROL_WITHDRAW,
 	/* In place of an attach, as a connection's only request. The answer is a
 	 * control_lease_answer, and comes once the QPs are free. */
@@ -113,6 +114,11 @@ struct control_object {
 	uint32_t handle;
 };
 
+struct control_withdrawal {
+	struct control_object object;
+	struct fault cause; /* what the other ranks are told; code zero blames this one */
+};
+
 struct control_domain {
 	struct control_object object;
 	struct domain_spec spec;
@@ -131,6 +137,7 @@ struct control_request {
 		struct control_join join;
 		struct control_lease lease;
 		struct control_object object;
+		struct control_withdrawal withdrawal;
 		struct control_domain domain;
 		struct control_device_memory device_memory;
 	};

@@ -189,29 +189,50 @@ int join_conclude(struct rail_join *join, rail_comm **out)
 	return r;
 }
 
-void join_ask_to_withdraw(struct rail_join *join, bool unless_prepared)
+int join_ask_to_withdraw(struct rail_join *join, bool unless_prepared, const struct fault *cause)
 {
 	struct control_request request = {
 		.kind = CONTROL_WITHDRAW,
-		.object = { .handle = join->call.serial, .local = unless_prepared },
+		.withdrawal.object = { .handle = join->call.serial, .local = unless_prepared },
 	};
 	struct control_answer answer;
 
-	rpc_call(&join->client->rpc, &request, -1, WITHDRAW_PATIENCE_NS, &answer, NULL, 0);
+	if (cause)
+		request.withdrawal.cause = *cause;
+	return rpc_call(&join->client->rpc, &request, -1, WITHDRAW_PATIENCE_NS, &answer, NULL, 0);
 }
 
 /* An answer that was on its way already makes this rank a member, which must then leave. */
-static void withdraw(struct rail_join *join)
+static void withdraw(struct rail_join *join, const struct fault *cause)
 {
 	struct fault latest = *error_slot();
 	rail_comm *comm = NULL;
 
-	join_ask_to_withdraw(join, false);
+	join_ask_to_withdraw(join, false, cause);
 	if (join_conclude(join, &comm) >= 0) {
 		rail_comm_abort(comm);
 		rail_comm_destroy(comm);
 	}
 	*error_slot() = latest;
+}
+
+/*
+ * A split ends with its parent, whose failure the others are told. If some may have been admitted,
+ * it waits for the verdict instead: leaving the child would make this rank the culprit there. An
+ * abort waits for no peer. Negative once the join has ended.
+ */
+static int follow_parent(struct rail_join *join)
+{
+	int r = split_check_parent(join);
+
+	if (r >= 0)
+		return 0;
+	if (r != FAULT_ABORTED && join_ask_to_withdraw(join, true, error_slot()) >= 0) {
+		join_drop_parent(join);
+		return 0;
+	}
+	withdraw(join, error_slot());
+	return r;
 }
 
 int join_wait_until(struct rail_join *join, uint64_t deadline_ns, rail_comm **comm)
@@ -226,9 +247,7 @@ int join_wait_until(struct rail_join *join, uint64_t deadline_ns, rail_comm **co
 		if (rpc_await(&join->client->rpc, &join->call, until_ns) ||
 		    clock_now_ns() >= join->deadline_ns)
 			break;
-		r = join->parent ? split_check_parent(join) : 0;
-		if (r < 0)
-			withdraw(join);
+		r = join->parent ? follow_parent(join) : 0;
 		if (r < 0 || clock_now_ns() >= deadline_ns)
 			return r;
 	}
@@ -338,7 +357,7 @@ int rail_join_cancel(rail_join *join)
 	if (r < 0)
 		return r;
 	if (join->shrink ? shrink_cancel(join) : !join->split || split_cancel(join))
-		withdraw(join);
+		withdraw(join, NULL);
 	free(join);
 	*error_slot() = latest;
 	return 0;

@@ -29,8 +29,9 @@ void join_drop_parent(struct rail_join *join);
 int join_send(struct rail_join *join, struct control_request *request, uint64_t timeout_ns);
 /* Ends a join that has applied, answered or not. */
 int join_conclude(struct rail_join *join, rail_comm **comm);
-/* The join is answered as usual. `unless_prepared` spares one that may have admitted others. */
-void join_ask_to_withdraw(struct rail_join *join, bool unless_prepared);
+/* The join is answered as usual. `unless_prepared` spares one that may have admitted others. The
+ * other ranks are told `cause`, or without one that this rank gave up. */
+int join_ask_to_withdraw(struct rail_join *join, bool unless_prepared, const struct fault *cause);
 int join_apply(struct rail_join *join, const rail_id *id, int rank, int size);
 /* As rail_join_wait_for() and a blocking join, for one that has applied. They free nothing. */
 int join_wait_until(struct rail_join *join, uint64_t deadline_ns, rail_comm **comm);

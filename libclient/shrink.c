@@ -143,7 +143,7 @@ static int await_answer(struct rail_join *join, uint64_t until_ns, rail_comm **c
 	if (!shrink->withdrawing && (roll_call(&shrink->roll, join->parent, &ignored) < 0 ||
 				     shrink->roll.digest != shrink->digest)) {
 		shrink->withdrawing = true;
-		join_ask_to_withdraw(join, true);
+		join_ask_to_withdraw(join, true, NULL);
 	}
 	return 0;
 }

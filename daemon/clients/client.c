@@ -289,7 +289,7 @@ static void serve(struct client *client, const struct control_request *request,
 		take_lifeline(client, fds);
 		return;
 	case CONTROL_WITHDRAW:
-		join_withdraw(client, object->handle, object->local);
+		join_withdraw(client, &request->withdrawal);
 		break;
 	case CONTROL_LEAVE:
 		leave(client, object, fault);

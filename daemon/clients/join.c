@@ -196,8 +196,11 @@ static void give_up(struct join *join, const struct fault *why)
 	}
 }
 
-void join_withdraw(struct client *client, uint32_t serial, bool unless_prepared)
+void join_withdraw(struct client *client, const struct control_withdrawal *request)
 {
+	uint32_t serial = request->object.handle;
+	bool unless_prepared = request->object.local;
+
 	list_for_each(join, &client->joins, struct join, node) {
 		struct control_answer answer = { .serial = serial };
 
@@ -206,8 +209,11 @@ void join_withdraw(struct client *client, uint32_t serial, bool unless_prepared)
 		/* Others may have been admitted, and would take this survivor for a dead one. */
 		if (unless_prepared && join->applicant.communicator)
 			return;
-		fault_set(&answer.fault, FAULT_ABORTED, "rank %u gave up joining",
-			  join->applicant.application.rank);
+		if (request->cause.code)
+			fault_import(&answer.fault, &request->cause);
+		else
+			fault_set(&answer.fault, FAULT_ABORTED, "rank %u gave up joining",
+				  join->applicant.application.rank);
 		client_answer(client, &answer, NULL);
 		give_up(join, &answer.fault);
 		return;

@@ -8,7 +8,7 @@
 void joins_init(struct daemon *daemon);
 void join_start(struct client *client, uint32_t serial, const struct control_join *request);
 /* These two give joins up. One whose site is prepared lingers until its verdict. */
-void join_withdraw(struct client *client, uint32_t serial, bool unless_prepared);
+void join_withdraw(struct client *client, const struct control_withdrawal *request);
 void joins_abandon(struct client *client);
 
 /* A join that has not found the daemon where its ranks meet. */

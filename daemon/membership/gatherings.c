@@ -350,9 +350,10 @@ void gatherings_on_withdraw(struct membership *membership, const struct node_car
 	    node_of(gathering, rank)->node != from->node)
 		return;
 	if (fault_import(&gathering->failure, &message->fault) == FAULT_RANK_DEAD) {
-		fault_set(&gathering->failure, FAULT_RANK_DEAD,
-			  "rank %u (pid %u on node %s) died while joining", rank, seat->pid,
-			  from->name);
+		if (!gathering->failure.text[0])
+			fault_set(&gathering->failure, FAULT_RANK_DEAD,
+				  "rank %u (pid %u on node %s) died while joining", rank, seat->pid,
+				  from->name);
 	} else if (gathering->failure.code != FAULT_ABORTED) {
 		conclude(membership, gathering);
 		return;

@@ -206,20 +206,26 @@ static void bring_to_rest(struct soak *soak)
 		check_context("node-%d at rest", node);
 		AWAIT_WITHIN(HANG_MS, status_number(node, "budgets.memory.used") == 0);
 		AWAIT_WITHIN(HANG_MS, status_number(node, "communicators.#") == ROLES - !node);
+		AWAIT_WITHIN(HANG_MS, status_number(node, "peers.0.connected") == 1);
 	}
 }
 
+/* An idle link does not redial, so a daemon's data connections are left out of the count. */
 static struct holdings holdings_of(pid_t pid)
 {
-	return (struct holdings){ process_descriptors(pid), process_memfd_bytes(pid),
-				  process_bytes(pid, "RssAnon") };
+	struct holdings holdings = { process_descriptors(pid), process_memfd_bytes(pid),
+				     process_bytes(pid, "RssAnon") };
+
+	for (int node = 0; node < 2; node++)
+		for (int rail = 0; pid == node_process(node)->pid && rail < RAILS; rail++)
+			holdings.descriptors -=
+				status_number(node, text_of("links.%d.up", rail)) == 1;
+	return holdings;
 }
 
-/* An idle link does not redial, so the first rest may have lacked a connection on each rail. */
 static bool is_flat(const struct holdings *now, const struct holdings *first)
 {
-	return now->descriptors <= first->descriptors + RAILS &&
-	       now->mapped_bytes <= first->mapped_bytes;
+	return now->descriptors <= first->descriptors && now->mapped_bytes <= first->mapped_bytes;
 }
 
 static void check_holdings(struct soak *soak)

@@ -134,6 +134,64 @@ static void a_death_in_mid_split_fails_it(struct rank *self)
 	CHECK_ERROR(rail_comm_split(self->comm, 0, 0, NULL, &child), RAIL_ERR_RANK_DEAD, "rank 1");
 }
 
+static void poll_until_joined(rail_join *join, int joined)
+{
+	rail_comm *none;
+
+	AWAIT(rail_join_wait_for(join, 0, &none) == 0 &&
+	      status_number(0, "joins.0.joined") == joined);
+}
+
+/* Rank 2 gives its color and never applies. Rank 1 hears of that only from rank 0's withdrawal. */
+static void a_split_that_is_given_up_names_the_dead(struct rank *self)
+{
+	rail_comm *child;
+	rail_join *join;
+
+	CHECK_OK(rail_comm_split_begin(self->comm, 0, 0, NULL, &join));
+	if (self->rank == 2) {
+		stage_await(self->job, 0, 1);
+		_exit(EXIT_SUCCESS);
+	}
+	if (self->rank == 1) {
+		poll_until_joined(join, 2);
+		stage_reach(self->job, 0);
+		stage_await(self->job, 1, 1);
+	}
+	CHECK_ERROR(rail_join_wait_for(join, RAIL_NO_TIMEOUT, &child), RAIL_ERR_RANK_DEAD,
+		    "rank 2");
+	stage_reach(self->job, 1);
+}
+
+/* Node 1 is slow to get ready, and meanwhile rank 2, which has no color, fails the parent. */
+static void a_split_that_all_have_joined_outlives_its_parent(struct rank *self)
+{
+	rail_comm *child;
+	rail_join *join;
+
+	CHECK_OK(rail_comm_split_begin(self->comm, self->rank == 2 ? RAIL_NO_COLOR : 0, 0, NULL,
+				       &join));
+	if (self->rank == 2) {
+		stage_await(self->job, 1, 1);
+		_exit(EXIT_SUCCESS);
+	}
+	if (self->rank == 1) {
+		poll_until_joined(join, 1);
+		stage_reach(self->job, 0);
+	} else {
+		stage_await(self->job, 0, 1);
+		AWAIT(rail_comm_drain(self->comm, 0) == 1);
+		process_freeze(node_process(1));
+		poll_until_joined(join, 2);
+		stage_reach(self->job, 1);
+		CHECK_EQUAL(rail_join_wait_for(join, 2500 * NS_PER_MS, &child), 0);
+		process_thaw(node_process(1));
+	}
+	CHECK_EQUAL(rail_join_wait_for(join, RAIL_NO_TIMEOUT, &child), 1);
+	CHECK_OK(rail_barrier(child, NULL, NULL));
+	CHECK_OK(rail_comm_destroy(child));
+}
+
 /* Each node has room for one communicator, and hears of a different one first. */
 static void half_admitted_jobs_do_not_wait_for_each_other(struct rank *self)
 {
@@ -195,6 +253,8 @@ static const struct scenario scenarios[] = {
 	PAIR_HERE_AND_ACROSS(cancelling_races_with_the_verdict, .unjoined = true),
 	PAIR_HERE_AND_ACROSS(cancelling_a_split_aborts_its_parent),
 	PAIR_HERE_AND_ACROSS(a_death_in_mid_split_fails_it),
+	SCENARIO(a_split_that_is_given_up_names_the_dead, "011"),
+	SCENARIO(a_split_that_all_have_joined_outlives_its_parent, "010"),
 	SCENARIO(half_admitted_jobs_do_not_wait_for_each_other, "01", .unjoined = true,
 		 .node.setting = "budget.communicators=1"),
 	SCENARIO(joins_under_way_are_limited, "0", .unjoined = true),
