@@ -1,6 +1,6 @@
 /*
- * Names of types and reductions, and single elements as doubles. Any thread. The float formats are
- * converted with integers, so the caller's floating-point mode does not matter.
+ * Names of types and reductions, and single elements from doubles. Any thread. The float formats
+ * are converted with integers, so the caller's floating-point mode does not matter.
  */
 #include "base/element.h"
 
@@ -50,22 +50,6 @@ union double_bits {
 	uint64_t bits;
 };
 
-static double from_bits(uint64_t bits)
-{
-	return (union double_bits){ .bits = bits }.value;
-}
-
-static double widen_magnitude(const struct float_format *format, uint32_t magnitude)
-{
-	int exponent = MAX((int)(magnitude >> format->fraction_bits), 1);
-	uint32_t significand = magnitude - ((uint32_t)(exponent - 1) << format->fraction_bits);
-	int scale = exponent - format->bias - format->fraction_bits;
-
-	if (magnitude > format->largest)
-		return from_bits(magnitude == format->infinity ? DOUBLE_INFINITY : DOUBLE_NAN);
-	return significand * from_bits((uint64_t)(scale + DOUBLE_BIAS) << DOUBLE_FRACTION_BITS);
-}
-
 static uint64_t narrow_magnitude(const struct float_format *format, uint64_t magnitude)
 {
 	int exponent = (int)(magnitude >> DOUBLE_FRACTION_BITS) - DOUBLE_BIAS + format->bias;
@@ -101,29 +85,6 @@ static uint64_t narrow_integer(double value)
 	if (value >= -0x1p63 && value < 0x1p63)
 		return (uint64_t)(int64_t)value;
 	return value > 0 && value < 0x1p64 ? (uint64_t)value : 0;
-}
-
-double element_load(enum element_type type, const void *element)
-{
-	uint64_t sign = BIT(8 * element_bytes(type) - 1), bits = 0;
-	double magnitude;
-
-	memcpy(&bits, element, element_bytes(type));
-	switch (type) {
-	case ELEMENT_I8:
-	case ELEMENT_I32:
-	case ELEMENT_I64:
-		return (double)(int64_t)((bits ^ sign) - sign);
-	case ELEMENT_U8:
-	case ELEMENT_U32:
-	case ELEMENT_U64:
-		return (double)bits;
-	case ELEMENT_F64:
-		return from_bits(bits);
-	default:
-		magnitude = widen_magnitude(&formats[type], (uint32_t)(bits & ~sign));
-		return bits & sign ? -magnitude : magnitude;
-	}
 }
 
 void element_store(enum element_type type, void *element, double value)

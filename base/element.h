@@ -54,6 +54,5 @@ static inline bool reduction_applies(enum reduction op, enum element_type type)
 const char *element_name(enum element_type type);
 const char *reduction_name(enum reduction op);
 
-/* One element at any alignment, as a double and back. Storing rounds as a fold does. */
-double element_load(enum element_type type, const void *element);
+/* One element, at any alignment. It rounds as a fold does. */
 void element_store(enum element_type type, void *element, double value);

@@ -29,15 +29,13 @@ static void test_names(void **state UNUSED)
 /* The pattern's value, the point halfway to the next, and the doubles either side of that. */
 static void check_pattern(enum element_type type, uint64_t bits)
 {
-	double value = reference_decode(type, bits), loaded = element_load(type, &bits);
+	double value = reference_decode(type, bits);
 	double middle = (value + reference_decode(type, bits + 1)) / 2;
 	const double points[] = {
 		value,	   middle,   nextafter(middle, 0), nextafter(middle, 2 * middle),
 		3 * value, value / 3
 	};
 
-	assert_int_equal(reference_encode(ELEMENT_F64, loaded),
-			 reference_encode(ELEMENT_F64, value));
 	for (size_t i = 0; i < ARRAY_SIZE(points); i++)
 		assert_int_equal(stored(type, points[i]), reference_encode(type, points[i]));
 }
@@ -68,18 +66,11 @@ static void test_storing_ignores_the_rounding_mode(void **state UNUSED)
 
 static void test_integers_truncate_and_wrap(void **state UNUSED)
 {
-	const uint64_t ones = UINT64_MAX;
-
 	assert_int_equal(stored(ELEMENT_I8, -2.9), 0xfe);
 	assert_int_equal(stored(ELEMENT_U8, 257), 1);
 	assert_int_equal(stored(ELEMENT_U32, -1), UINT32_MAX);
 	assert_int_equal(stored(ELEMENT_U64, 0x1.8p63), BIT(63) | BIT(62));
 	assert_int_equal(stored(ELEMENT_I64, NAN), 0);
-	assert_true(element_load(ELEMENT_I8, &ones) == -1);
-	assert_true(element_load(ELEMENT_I32, &ones) == -1);
-	assert_true(element_load(ELEMENT_I64, &ones) == -1);
-	assert_true(element_load(ELEMENT_U8, &ones) == UINT8_MAX);
-	assert_true(element_load(ELEMENT_U32, (const char *)&ones + 1) == UINT32_MAX);
 }
 
 int main(void)

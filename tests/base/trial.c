@@ -230,9 +230,8 @@ void test_averages_do_not_overflow(void **state UNUSED)
 			}
 			check(fold);
 			for (size_t at = 0; at < fold.count; at++)
-				assert_true(isfinite(
-					element_load(type, (char *)trial_targets[0] +
-								   at * element_bytes(type))));
+				assert_true(isfinite(reference_decode(
+					type, get_bits(type, trial_targets[0], at))));
 		}
 	}
 }
