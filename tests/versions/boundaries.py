@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 import declarations
-import stored_state
+import status_fields
 from records import Boundary, is_sized
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -165,7 +165,8 @@ BOUNDARIES = [
     Boundary(
         "status",
         **macro("daemon/status/report.h", "STATUS_VERSION"),
-        facts=stored_state.status_fields,
+        facts=status_fields.read,
+        is_unseen=status_fields.needs_missing_kernels,
         allows_additions=True,
     ),
 ]

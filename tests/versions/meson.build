@@ -3,15 +3,27 @@ print_segment = executable('print_segment', 'print_segment.c', dependencies: ipc
 versions_python = find_program('python3')
 versions_setup = {
   'env': {
+    'HAS_KERNELS': nvcc.found().to_string(),
+    'LD_LIBRARY_PATH': cuda_stand_in_dir,
     'LIBNCCL': libnccl.full_path(),
     'LIBNCCL_NET': nccl_net_plugin.full_path(),
     'LIBRAIL': librail_library.full_path(),
     'PRINT_SEGMENT': print_segment.full_path(),
     'PYTHONDONTWRITEBYTECODE': '1',
+    'RAILCTL': railctl.full_path(),
     'RAILD': raild.full_path(),
     'STEADY_JOB': steady_job.full_path(),
   },
-  'depends': [libnccl, nccl_net_plugin, librail_library, print_segment, raild, steady_job],
+  'depends': [
+    cuda_stand_in,
+    libnccl,
+    nccl_net_plugin,
+    librail_library,
+    print_segment,
+    railctl,
+    raild,
+    steady_job,
+  ],
 }
 
 test(

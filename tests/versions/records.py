@@ -16,13 +16,18 @@ class Boundary:
     facts: Callable[[], dict]
     allows_additions: bool = False
     may_grow: Callable[[str, dict], bool] = lambda name, facts: False
+    is_unseen: Callable[[str], bool] = lambda name: False  # by this build, and so left as recorded
 
     @property
     def path(self):
         return FOLDER / f"{self.name}.txt"
 
+    def unseen(self):
+        recorded = self.read()[1] if self.path.exists() else {}
+        return {name: value for name, value in recorded.items() if self.is_unseen(name)}
+
     def write(self):
-        facts = self.facts()
+        facts = self.facts() | self.unseen()
         lines = [f"# Made by {COMMAND}", f"version = {self.version()}"]
         self.path.write_text("\n".join(lines + [f"{k} = {v}" for k, v in facts.items()]) + "\n")
 
@@ -51,7 +56,7 @@ class Boundary:
         version, old = self.read()
         if version != self.version():
             return f"The version is now {self.version()}, and {version} is recorded. Run: {COMMAND}"
-        if breaches := list(self.breaches(old, self.facts())):
+        if breaches := list(self.breaches(old, self.facts() | self.unseen())):
             more = [f"and {len(breaches) - 20} more"] if len(breaches) > 20 else []
             advice = (
                 f"Other builds of version {version} would disagree. Undo the change, or raise "

@@ -69,12 +69,12 @@ def status_once(folder, daemon, condition=lambda status: True):
     raise RuntimeError(f"the daemon has ended, or is stuck:\n{(folder / 'log').read_text()}")
 
 
-def start_daemon(stack, folder, name, parcel=None):
+def start_daemon(stack, folder, name, parcel=None, listen="127.0.0.1:0", settings=()):
     folder.mkdir()
     (folder / "key").write_text("a key that guards nothing, for tests")
     (folder / "key").chmod(0o600)
-    command = [os.environ["RAILD"], "--dir", ".", "--key-file", "key", "--listen", "127.0.0.1:0"]
-    for setting in [*SETTINGS, f"node.name={name}"]:
+    command = [os.environ["RAILD"], "--dir", ".", "--key-file", "key", "--listen", listen]
+    for setting in [*SETTINGS, f"node.name={name}", *settings]:
         command += ["--set", setting]
     given = {} if parcel is None else {"RAIL_HANDOVER_FD": str(parcel)}
     with open(folder / "log", "w") as log:
@@ -214,16 +214,3 @@ def complaint():
         if found.get(path) != value
     ]
     return "\n".join([*lost, advice]) if lost else None
-
-
-def status_fields():
-    kinds = {bool: "boolean", int: "number", float: "number", str: "string"}
-    said, facts = answers(), {}
-    events = [(f"event {each['kind']}", each) for each in said["events"]]
-    for name, tree in [("status", said["status"]), ("topology", said["topology"]), *events]:
-        for path, owner, key in leaves(tree, name):
-            if owner[key] is not None:
-                facts[re.sub(r"\[\d+\]", "[]", path)] = kinds[type(owner[key])]
-    for name, kind in re.findall(r"^# TYPE (\S+) (\S+)", said["metrics"], re.M):
-        facts[f"metric {name}"] = kind
-    return dict(sorted(facts.items()))

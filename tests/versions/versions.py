@@ -61,7 +61,8 @@ def check():
         **{f"{each.name} keeps to its version": each.complaint for each in BOUNDARIES},
     }
     failures = 0
-    print(f"1..{len(cases)}")
+    partial = [each.name for each in BOUNDARIES if each.unseen()]
+    print(f"1..{len(cases) + len(partial)}")
     for number, (name, case) in enumerate(cases.items(), 1):
         try:
             complaint = case()
@@ -71,6 +72,8 @@ def check():
         if complaint:
             print(f"{name}:\n{complaint}", file=sys.stderr)
             failures += 1
+    for number, name in enumerate(partial, len(cases) + 1):
+        print(f"ok {number} - the rest of {name} # SKIP this build lacks what it describes")
     return 1 if failures else 0
 
 
