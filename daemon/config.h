@@ -83,6 +83,9 @@ struct config {
 	uint64_t max_signals;	   /* budget.signals; 65536 */
 	char gpus[GPU_LIST_BYTES]; /* node.gpus: "auto", "none", or names with commas between */
 	bool gpu_direct;	   /* link.gpu_direct; yes */
+	uint64_t traffic_class;	   /* link.traffic_class */
+	uint64_t service_level;	   /* link.service_level */
+	uint64_t pkey_index;	   /* link.pkey_index */
 	uint64_t max_gpu_bytes;	   /* budget.gpu_memory; zero, the default, for no limit */
 	uint64_t max_relay_bytes;  /* budget.relay_memory; 256 MiB */
 	struct tenant_sections tenants;

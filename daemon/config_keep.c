@@ -71,6 +71,7 @@ static void keep_link(struct config *config, struct archive archive)
 		archive_fail(archive, fault.code, "this release has no transport %s", transport);
 	keep_text(archive, "provider", config->provider, sizeof(config->provider));
 	archive_number(archive, "gpu_direct", &config->gpu_direct);
+	archive_number(archive, "pkey_index", &config->pkey_index);
 	keep_count(archive, "nic_count", &config->nic_count, config->nics, sizeof(config->nics));
 	for (uint32_t rail = 0; rail < config->nic_count; rail++) {
 		struct archive saved = item_of(archive, "nics", rail);

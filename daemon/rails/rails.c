@@ -173,6 +173,8 @@ static int open_fabric(struct rail *rail, const struct rail_choice *choice,
 		.address = choice->address,
 		.most_conns = (uint32_t)config->max_qps,
 		.wants_devices = config->gpu_direct && config_wants_gpus(config),
+		.lane = { (uint8_t)config->traffic_class, (uint8_t)config->service_level,
+			  (uint16_t)config->pkey_index },
 	};
 	struct fault cause = { 0 };
 	int r;

@@ -19,6 +19,12 @@
 #define FABRIC_OFFER_BYTES 192
 #define FABRIC_PROVIDER_BYTES 28
 
+/* The queue and the partition that the switches give a verbs connection. */
+struct fabric_lane {
+	uint8_t traffic_class, service_level;
+	uint16_t pkey_index;
+};
+
 struct fabric_spec {
 	const char *device;	/* as in /sys/class/infiniband; may be NULL for ofi */
 	uint32_t port;		/* from 1 */
@@ -26,6 +32,7 @@ struct fabric_spec {
 	struct address address; /* the rail's, which may be a wildcard; it picks the RoCE GID */
 	uint32_t most_conns;	/* at once, for sizing queues */
 	bool wants_devices;	/* pin_device() may be called */
+	struct fabric_lane lane;
 };
 
 /* The whole of a dma-buf. `base` is only its name: the CPU cannot follow it. */

@@ -14,6 +14,7 @@ static const char *const samples[] = {
 	"timeout = 1min\nrelay = off\nprovider = \"tcp\"\nnics = mlx5_0:1, mlx5_1\n"
 	"gpu_direct = no\n[engine]\nslots = 4\nthreads = 2\nio_uring = auto\nrail_threads = 0, 1\n"
 	"pin = 0-1 2,3\nrealtime = yes\n",
+	"[link]\ntraffic_class = 106\nservice_level = 3\npkey_index = 1\n",
 	"[budget]\nqps = 64\nclients = 9\ncommunicators = 9\nmemory = 1.5GiB\nsignals = 9\n"
 	"counters = 0\npinned = auto\nrelay_memory = 64M\ngpu_memory = unlimited\n"
 	"[cost]\nmodel = efa\nefa = context_qps 1, signal_qps 1\nverbs = peer_qps=2\n",

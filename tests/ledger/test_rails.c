@@ -32,12 +32,14 @@ static struct {
 	int opens, alive, error;
 	uint32_t qp_cost;
 	char provider[FABRIC_PROVIDER_BYTES];
+	struct fabric_lane lane;
 } seen;
 
 static int open_as(const struct fabric_ops *ops, const struct fabric_spec *spec,
 		   struct fabric **fabric, struct fault *why)
 {
 	seen.opens++;
+	seen.lane = spec->lane;
 	text_copy(seen.provider, sizeof(seen.provider), spec->provider ? spec->provider : "best");
 	if (seen.error)
 		return fault_set(why, seen.error, "the library is missing");
@@ -308,6 +310,18 @@ static void efa_needs_ofi_and_no_interface(UNUSED void **state)
 	assert_int_equal(rails.all[0].nic->model, LEASE_MODEL_EFA);
 }
 
+static void a_fabric_is_told_its_lane(UNUSED void **state)
+{
+	add_roce("mlx5_0", ACTIVE, "ens1");
+	assert_int_equal(
+		open_rails(LIST("::"), LIST("link.traffic_class=106", "link.service_level=3",
+					    "link.pkey_index=300")),
+		0);
+	assert_int_equal(seen.lane.traffic_class, 106);
+	assert_int_equal(seen.lane.service_level, 3);
+	assert_int_equal(seen.lane.pkey_index, 300);
+}
+
 static void a_missing_nic_is_an_error_under_any_transport(UNUSED void **state)
 {
 	assert_refused(choose(LIST("::"), LIST("link.nics=a")), "lists no device");
@@ -456,6 +470,7 @@ int main(void)
 		TEST(a_bridge_or_a_down_nic_is_named),
 		TEST(wildcards_take_the_best_and_spread),
 		TEST(efa_needs_ofi_and_no_interface),
+		TEST(a_fabric_is_told_its_lane),
 		TEST(a_missing_nic_is_an_error_under_any_transport),
 		TEST(auto_opens_nothing_without_a_device_or_on_loopback),
 		TEST(only_auto_falls_back_and_it_says_why),

@@ -151,7 +151,7 @@ static void load_unusual(struct config *config)
 		   "listen=127.0.0.1:1,127.0.0.1:2\nport_fallback=yes\nidle_exit=1s\n"
 		   "sysfs=/elsewhere\nbypass=no\ngpus=none\n"
 		   "[link]\ntransport=ofi\nrate=1gbit\ntimeout=1s\nrelay=no\nprovider=efa\n"
-		   "nics=a,b:2\ngpu_direct=no\n"
+		   "nics=a,b:2\ngpu_direct=no\ntraffic_class=106\nservice_level=3\npkey_index=1\n"
 		   "[budget]\nqps=1\nclients=1\ncommunicators=1\nmemory=1M\nsignals=1\n"
 		   "counters=1\npinned=1M\ngpu_memory=1M\nrelay_memory=1M\n"
 		   "[engine]\nslots=1\nthreads=2\nio_uring=no\nrail_threads=1,0\npin=yes\n"

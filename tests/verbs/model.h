@@ -14,6 +14,7 @@
 
 #define MODEL_MOST_INLINE 256
 #define MODEL_EVENTS 256
+#define MODEL_PKEYS 4
 
 struct device {
 	struct ibv_device device;
@@ -72,6 +73,7 @@ struct pair {
 	struct ibv_qp_cap cap;
 	struct ibv_qp_attr to_receive;
 	uint32_t first_psn;
+	uint16_t pkey_index;
 	unsigned access;
 	struct request *requests;
 	uint64_t retired, done, posted;
@@ -101,5 +103,9 @@ void model_raise(struct ibv_context *context, struct ibv_async_event event);
 /* For tests. */
 void model_unplug(struct ibv_context *context);
 void model_change_lid(struct ibv_context *context);
+/* Whether a poll may yet move a QP. */
+bool model_is_busy(void);
+/* Starts its random choices afresh. What a forged offer causes then fails, and does not abort. */
+void model_begin_fuzzing(void);
 /* Those that were in a QP when it was destroyed, and so never came back to their SRQ. */
 extern _Atomic unsigned model_lost_receives;

@@ -87,6 +87,7 @@ int ibv_query_port(struct ibv_context *context, UNUSED uint8_t port,
 
 	attr->state = IBV_PORT_ACTIVE;
 	attr->active_mtu = device->lid % 2 ? IBV_MTU_4096 : IBV_MTU_1024;
+	attr->pkey_tbl_len = MODEL_PKEYS;
 	attr->gid_tbl_len = device->is_ethernet ? 255 : 8;
 	attr->lid = device->is_ethernet ? 0 : device->lid;
 	attr->link_layer =

@@ -185,8 +185,10 @@ int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
 			      (attr->qp_state == IBV_QPS_ERR || attr->qp_state == qp->state + 1),
 		      "a QP's change of state is out of turn, or has other attributes");
 	qp->state = attr->qp_state;
-	if (qp->state == IBV_QPS_INIT)
+	if (qp->state == IBV_QPS_INIT) {
 		pair->access = attr->qp_access_flags;
+		pair->pkey_index = attr->pkey_index;
+	}
 	if (qp->state == IBV_QPS_RTR) {
 		check_path(qp, attr);
 		pair->to_receive = *attr;

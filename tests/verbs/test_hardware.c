@@ -99,7 +99,8 @@ static void begin(const char *medium)
 
 static int tear_down(UNUSED void **state)
 {
-	fabric_net_free(net);
+	if (net)
+		fabric_net_free(net);
 	net = NULL;
 	return 0;
 }
@@ -204,6 +205,28 @@ static void test_a_dmabuf_is_read_and_written_by_the_nic_alone(UNUSED void **sta
 	close(span.dmabuf);
 }
 
+static void test_a_qp_is_in_the_lane_that_was_asked_for(UNUSED void **state)
+{
+	struct fabric_spec spec = { "roce0", 1, .most_conns = 1, .lane = { 106, 3, MODEL_PKEYS } };
+	const struct pair *pair;
+	struct fabric_offer offer;
+	struct fabric_conn *conn;
+	struct fabric *fabric;
+
+	assert_int_equal(verbs_fabric.open(&spec, &fabric, &fault), -ERANGE);
+	assert_non_null(strstr(fault.text, "link.pkey_index"));
+	spec.lane.pkey_index = MODEL_PKEYS - 1;
+	assert_int_equal(verbs_fabric.open(&spec, &fabric, &fault), 0);
+	assert_int_equal(verbs_fabric.create(fabric, &conn, &offer, &fault), 0);
+	assert_int_equal(verbs_fabric.connect(conn, &offer, &fault), 0);
+	pair = (const struct pair *)verbs_conn_of(&conn->conn)->qp;
+	assert_int_equal(pair->to_receive.ah_attr.grh.traffic_class, 106);
+	assert_int_equal(pair->to_receive.ah_attr.sl, 3);
+	assert_int_equal(pair->pkey_index, MODEL_PKEYS - 1);
+	verbs_fabric.destroy(conn);
+	verbs_fabric.close(fabric);
+}
+
 #define TEST(name) cmocka_unit_test_teardown(name, tear_down)
 
 int main(void)
@@ -216,6 +239,7 @@ int main(void)
 		TEST(test_a_new_lid_breaks_connections),
 		TEST(test_a_lost_device_is_fenced_without_its_help),
 		TEST(test_a_dmabuf_is_read_and_written_by_the_nic_alone),
+		TEST(test_a_qp_is_in_the_lane_that_was_asked_for),
 	};
 	int failures;
 

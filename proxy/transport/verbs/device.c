@@ -147,6 +147,10 @@ int verbs_locate(struct verbs *verbs, struct verbs_endpoint *endpoint, bool *nee
 		return fault_set(fault, -ENETDOWN, "port %u of %s is %s; check its cable and %s",
 				 verbs->port, verbs->fabric.device, ibv.port_state_str(port.state),
 				 is_ethernet ? "its network interface" : "the subnet manager");
+	if (verbs->lane.pkey_index >= MAX(port.pkey_tbl_len, 1))
+		return fault_set(fault, -ERANGE,
+				 "port %u of %s has %u partition keys; set link.pkey_index lower",
+				 verbs->port, verbs->fabric.device, port.pkey_tbl_len);
 	endpoint->lid = port.lid;
 	endpoint->mtu_bytes = 128U << port.active_mtu;
 	*needs_grh = is_ethernet || (port.flags & IBV_QPF_GRH_REQUIRED);
@@ -227,6 +231,7 @@ int verbs_open(const struct fabric_spec *spec, struct fabric **fabric, struct fa
 	verbs->fabric.ops = &verbs_fabric;
 	text_copy(verbs->fabric.device, sizeof(verbs->fabric.device), spec->device);
 	verbs->address = spec->address;
+	verbs->lane = spec->lane;
 	list_init(&verbs->adopted);
 	list_init(&verbs->due);
 	list_init(&verbs->draining);

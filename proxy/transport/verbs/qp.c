@@ -58,6 +58,7 @@ static int prepare(struct verbs_conn *conn, struct fault *fault)
 	struct ibv_qp_attr init = {
 		.qp_state = IBV_QPS_INIT,
 		.port_num = verbs->port,
+		.pkey_index = verbs->lane.pkey_index,
 		.qp_access_flags = IBV_ACCESS_REMOTE_WRITE,
 	};
 	uint32_t psn;
@@ -133,8 +134,11 @@ static struct ibv_ah_attr path_to(const struct verbs_conn *conn, const struct ve
 	struct ibv_ah_attr path = {
 		.port_num = conn->verbs->port,
 		.dlid = peer->lid,
+		.sl = conn->verbs->lane.service_level,
 		.is_global = conn->needs_grh || !same_subnet,
-		.grh = { .sgid_index = (uint8_t)mine->index, .hop_limit = HOP_LIMIT },
+		.grh = { .sgid_index = (uint8_t)mine->index,
+			 .hop_limit = HOP_LIMIT,
+			 .traffic_class = conn->verbs->lane.traffic_class },
 	};
 
 	memcpy(path.grh.dgid.raw, &peer->gid.value, sizeof(path.grh.dgid.raw));

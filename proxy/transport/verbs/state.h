@@ -39,6 +39,7 @@ struct verbs_buffer {
 struct verbs {
 	struct fabric fabric;
 	struct address address;
+	struct fabric_lane lane;
 	uint8_t port, port_count;
 	uint32_t receive_count, most_qps;
 	bool announces_last_receive;
