@@ -116,7 +116,7 @@ struct control_object {
 
 struct control_withdrawal {
 	struct control_object object;
-	struct fault cause; /* what the other ranks are told; code zero blames this one */
+	struct fault cause; /* what the other ranks are told; without text, that this one gave up */
 };
 
 struct control_domain {

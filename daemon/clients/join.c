@@ -209,9 +209,8 @@ void join_withdraw(struct client *client, const struct control_withdrawal *reque
 		/* Others may have been admitted, and would take this survivor for a dead one. */
 		if (unless_prepared && join->applicant.communicator)
 			return;
-		if (request->cause.code)
-			fault_import(&answer.fault, &request->cause);
-		else
+		fault_import(&answer.fault, &request->cause);
+		if (!*answer.fault.text)
 			fault_set(&answer.fault, FAULT_ABORTED, "rank %u gave up joining",
 				  join->applicant.application.rank);
 		client_answer(client, &answer, NULL);

@@ -3,7 +3,6 @@
  * None of that may reach beyond the fuzzer, so the linker wraps those calls. A TCP port is a Unix
  * socket in the scratch folder, which also makes delivery immediate, and so repeatable.
  */
-#include <dlfcn.h>
 #include <ftw.h>
 #include <grp.h>
 #include <netdb.h>
@@ -84,12 +83,6 @@ WRAP(execv, int)(UNUSED const char *path, UNUSED char *const argv[])
 WRAP(fexecve, int)(UNUSED int fd, UNUSED char *const argv[], UNUSED char *const envp[])
 {
 	return fail_with(EACCES);
-}
-
-/* A driver would make sockets of its own. This fails as the real one does, with a dlerror(). */
-WRAP(dlopen, void *)(UNUSED const char *path, int flags)
-{
-	return REAL(dlopen)("./no-driver", flags);
 }
 
 WRAP(getaddrinfo, int)

@@ -37,6 +37,8 @@ static void sow(void)
 	script_rehearse(SCENE_REQUESTS, 0, run);
 	script_rehearse(SCENE_ONE_NODE, 0, run);
 	script_rehearse(SCENE_ONE_SIDED, 0, run);
+	script_rehearse(scene_on(SCENE_ONE_NODE, HARDWARE_GPUS), 0, run);
+	script_rehearse(scene_on(SCENE_ONE_SIDED, HARDWARE_GPUS), 0, run);
 }
 
 const struct target control_target = { "control", sow, run, .takes_edits = true };

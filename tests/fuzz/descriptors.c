@@ -148,8 +148,12 @@ static void run(const uint8_t *input, size_t bytes)
 
 static void sow(void)
 {
-	for (uint32_t scene = SCENE_ONE_NODE; scene <= SCENE_TROUBLE; scene++)
+	for (uint32_t scene = SCENE_ONE_NODE; scene <= SCENE_TROUBLE; scene++) {
 		script_rehearse(scene, 0, run);
+		script_rehearse(scene_on(scene, HARDWARE_GPUS), 0, run);
+	}
+	script_rehearse(scene_on(SCENE_COLLECTIVES, HARDWARE_VERBS), 0, run);
+	script_rehearse(scene_on(SCENE_ONE_SIDED, HARDWARE_VERBS), 0, run);
 }
 
 const struct target descriptors_target = { "descriptors", sow, run, .takes_edits = true };

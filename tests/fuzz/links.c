@@ -3,13 +3,14 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 
+#include "proxy/link/link.h"
 #include "proxy/transport/tcp.h"
 #include "tests/fuzz/target.h"
 
 void (*links_tap)(void (*deliver)(void *owner, const void *data, size_t bytes), void *owner,
 		  const void *data, size_t bytes);
 
-/* All connections have the same operations, and all links the same upcalls. */
+/* A scene's connections all have the same operations, and all links the same upcalls. */
 static const struct transport_ops *real_ops;
 static const struct transport_upcalls *real_upcalls;
 static struct transport_ops ops;
@@ -49,11 +50,17 @@ WRAP(tcp_adopt, int)(struct tcp *tcp, int read_fd, int write_fd, struct transpor
 		return r;
 	latest_fd = read_fd;
 	latest_inode = inode_of(read_fd);
-	real_ops = (*conn)->ops;
+	return r;
+}
+
+WRAP(link_attach, void)
+(struct link *link, uint32_t rail, struct transport_conn *conn, uint32_t epoch)
+{
+	real_ops = conn->ops;
 	ops = *real_ops;
 	ops.start = start;
-	(*conn)->ops = &ops;
-	return r;
+	conn->ops = &ops;
+	REAL(link_attach)(link, rail, conn, epoch);
 }
 
 void links_cut(void)

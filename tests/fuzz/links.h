@@ -9,5 +9,5 @@
 extern void (*links_tap)(void (*deliver)(void *owner, const void *data, size_t bytes), void *owner,
 			 const void *data, size_t bytes);
 
-/* Breaks the latest connection. */
+/* Breaks the latest TCP connection. */
 void links_cut(void);

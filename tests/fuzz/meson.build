@@ -1,9 +1,15 @@
 # './dev fuzz' builds this with libFuzzer. Any other build replays seeds and saved inputs.
+if not has_verbs or not libfabric.found()
+  subdir_done()
+endif
+
 has_libfuzzer = '-fsanitize=fuzzer-no-link' in get_option('c_args')
 
 fuzz_wrapped = {
-  'confine.c': 'fopen posix_spawn execv fexecve dlopen getaddrinfo getpwnam_r getgrnam_r socket bind connect getsockname getpeername',
-  'links.c': 'tcp_adopt',
+  'confine.c': 'fopen posix_spawn execv fexecve getaddrinfo getpwnam_r getgrnam_r socket bind connect getsockname getpeername',
+  'fabrics.c': 'verbs_received ofi_complete',
+  'hardware.c': 'dlopen discover_rdma verbs_drain',
+  'links.c': 'tcp_adopt link_attach',
   'nodes.c': 'handover_accept handover_settle identity_open_process',
   'peers.c': 'handshake_prove outbox_post tcp_output_add',
   'state.c': 'archive_file_read handover_decline',
@@ -36,14 +42,18 @@ fuzz = executable(
   'topology.c',
   'trace.c',
   has_libfuzzer ? [] : 'replay.c',
-  c_args: '-DSOURCE_ROOT="@0@"'.format(meson.project_source_root()),
+  c_args: [
+    '-DSOURCE_ROOT="@0@"'.format(meson.project_source_root()),
+    '-DBUILD_ROOT="@0@"'.format(meson.project_build_root()),
+  ],
   link_args: fuzz_link_args,
-  dependencies: [control_plane, replay_core],
+  link_depends: [nic_model, efa_model, cuda_stand_in],
+  dependencies: [control_plane, replay_core, verbs_headers, ofi_headers],
 )
 
 # With the inputs that once found a bug.
 foreach target, finds : {
-  'control': [],
+  'control': ['cause-without-words'],
   'descriptors': [],
   'files': [],
   'greeting': [],

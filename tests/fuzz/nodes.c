@@ -5,7 +5,9 @@
 #include <unistd.h>
 
 #include "daemon/config_topology.h"
+#include "daemon/gpus/gpus.h"
 #include "daemon/handover/handover.h"
+#include "tests/fuzz/hardware.h"
 #include "tests/fuzz/target.h"
 
 #define FIRST_PORT 7000
@@ -58,10 +60,11 @@ static void write_config(const char *path, uint32_t index)
 		fputs("\ntopology = cables", file);
 	else
 		fprintf(file, ", 127.0.0.1:%u", FIRST_PORT + MOST_NODES + index);
-	fputs("\nsysfs = /nowhere\nbypass = no\ngpus = none\n[link]\ntransport = tcp\n"
-	      "timeout = 1s\n[engine]\nio_uring = no\nslots = 2\n[budget]\nmemory = 1G\n"
-	      "[tenant others]\nuid = 60001\nweight = 50\n",
-	      file);
+	fprintf(file,
+		"\nsysfs = /nowhere\nbypass = no\n%stimeout = 1s\n[engine]\nio_uring = no\n"
+		"slots = 2\n[budget]\nmemory = 1G\npinned = 1G\n[tenant others]\nuid = 60001\n"
+		"weight = 50\n",
+		hardware_settings());
 	fclose(file);
 }
 
@@ -156,7 +159,7 @@ void nodes_require_refunds(void)
 			continue;
 		REQUIRE(!daemon->ledger.clients.used && !daemon->ledger.communicators.used);
 		REQUIRE(!daemon->ledger.memory.used && !daemon->ledger.signals.used);
-		REQUIRE(!daemon->ledger.relay_memory.used);
+		REQUIRE(!daemon->ledger.relay_memory.used && !gpus_are_in_use(daemon->gpus));
 	}
 }
 

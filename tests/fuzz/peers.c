@@ -120,6 +120,9 @@ static void sow(void)
 	for (uint32_t scene = 0; scene < SCENES; scene++)
 		if (scene != SCENE_ONE_NODE)
 			script_rehearse(scene, 0, run);
+	for (enum scene scene = SCENE_COLLECTIVES; scene <= SCENE_ONE_SIDED; scene++)
+		for (enum hardware kind = HARDWARE_VERBS; kind <= HARDWARE_GPUS; kind++)
+			script_rehearse(scene_on(scene, kind), 0, run);
 }
 
 const struct target peers_target = { "peers", sow, run, .takes_edits = true };

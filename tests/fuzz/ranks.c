@@ -125,6 +125,29 @@ void rank_allocate(struct rank *rank, struct memory *memory, uint64_t bytes)
 			  (struct control_domain){ .object.handle = memory->handle }));
 }
 
+/* Ranks take the GPUs in turn. */
+static void allocate_on_gpu(struct rank *rank)
+{
+	const struct gpu *gpu = hardware_gpus[(rank - ranks) % HARDWARE_GPU_COUNT];
+	struct control_request request = { .kind = CONTROL_REGISTER_DEVICE };
+	struct control_answer answer = { 0 };
+	struct fault fault;
+	int fd;
+
+	REQUIRE(gpu_memory_create(gpu, 2 * BUFFER_BYTES, &rank->on_gpu, &fault) == 0);
+	fd = gpu_memory_export(&rank->on_gpu, &fault);
+	REQUIRE(fd >= 0);
+	request.device_memory.object.bytes = rank->on_gpu.bytes;
+	memcpy(request.device_memory.gpu, gpu->info.uuid.bytes, sizeof(gpu->info.uuid.bytes));
+	rank_send(rank, &request, fd);
+	close(fd);
+	EXPECT(rank_receive(rank, &answer, NULL) == 0);
+	rank->shared =
+		(struct memory){ rank->on_gpu.address, rank->on_gpu.bytes, answer.object.handle };
+	EXPECT(!rank_call(rank, CONTROL_EXPOSE,
+			  (struct control_domain){ .object.handle = rank->shared.handle }));
+}
+
 /* ---- Members ---- */
 
 static struct rank *rank_of(struct site *site)
@@ -213,6 +236,9 @@ struct rank *job_start(const char *placement, const char *name)
 		/* Scenes count on the size. */
 		job[i].is_frozen = job[i].is_member && job[i].member.site.topology->ranks != size;
 		rank_allocate(&job[i], &job[i].buffer, 2 * BUFFER_BYTES);
+		job[i].shared = job[i].buffer;
+		if (hardware == HARDWARE_GPUS)
+			allocate_on_gpu(&job[i]);
 	}
 	return job;
 }
@@ -223,6 +249,9 @@ struct operation *rank_prepare(struct rank *rank, enum operation_kind kind, uint
 	struct operation *operation = &rank->operations[rank->posted++];
 	struct descriptor *descriptor = &operation->descriptor;
 	struct block_counts blocks = { kind == OP_SEND, kind == OP_RECV };
+	/* As in librail, what may be sent eagerly is in host memory. */
+	bool is_on_gpu = rank->on_gpu.bytes &&
+			 (kind < OP_SEND || count * sizeof(uint32_t) > MESSAGE_EAGER_BYTES);
 	struct buffer_ref ref = { 0 };
 
 	REQUIRE(rank->posted <= MOST_OPERATIONS);
@@ -230,7 +259,11 @@ struct operation *rank_prepare(struct rank *rank, enum operation_kind kind, uint
 		blocks = operation_blocks(kind, rank->member.site.topology->ranks,
 					  !rank->member.rank);
 	if (access == BUFFER_SHARED)
-		ref = (struct buffer_ref){ .handle = rank->buffer.handle, .access = BUFFER_SHARED };
+		ref = (struct buffer_ref){
+			.handle = is_on_gpu ? rank->shared.handle : rank->buffer.handle,
+			.access = BUFFER_SHARED,
+			.memory_kind = is_on_gpu ? MEMORY_DEVICE : MEMORY_HOST,
+		};
 	descriptor->signature =
 		(struct signature){ .count = count, .kind = kind, .type = ELEMENT_U32 };
 	operation->small = access == BUFFER_INLINE;
@@ -342,6 +375,7 @@ static void rank_free(struct rank *rank)
 	unmap(rank->segment, rank->joined.bytes);
 	unmap(rank->buffer.base, rank->buffer.bytes);
 	unmap(rank->area.base, rank->area.bytes);
+	gpu_memory_free(&rank->on_gpu);
 }
 
 void ranks_free(void)

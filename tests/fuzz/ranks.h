@@ -4,8 +4,10 @@
  */
 #pragma once
 
+#include "gpu/memory.h"
 #include "ipc/lane.h"
 #include "tests/fuzz/edits.h"
+#include "tests/fuzz/hardware.h"
 #include "tests/fuzz/nodes.h"
 #include "tests/fuzz/target.h"
 
@@ -37,6 +39,8 @@ struct rank {
 	bool is_frozen; /* it makes no more use of its segment */
 
 	struct memory buffer;
+	struct memory shared; /* the same, or on_gpu where there are GPUs */
+	struct gpu_memory on_gpu;
 	struct memory area; /* for a domain or a graph */
 	rail_dev dev;
 	struct lane lane;

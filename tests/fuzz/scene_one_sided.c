@@ -28,7 +28,7 @@ static void open_domain(struct rank *rank)
 	rank->dev.owner = rank;
 	domain_format(&rank->dev, topology);
 	tell_daemon(rank, CONTROL_OPEN_DOMAIN, &rank->area);
-	tell_daemon(rank, CONTROL_OPEN_WINDOW, &rank->buffer);
+	tell_daemon(rank, CONTROL_OPEN_WINDOW, &rank->shared);
 }
 
 static void post_transfers(const rail_dev *dev, uint32_t to)
@@ -66,7 +66,7 @@ void play_one_sided(void)
 		if (rank_runs(&job[i]))
 			rail_dev_signal_read(&job[i].dev, 0, 0, &signals);
 		EXPECT(signals == 3);
-		tell_daemon(&job[i], CONTROL_CLOSE_WINDOW, &job[i].buffer);
+		tell_daemon(&job[i], CONTROL_CLOSE_WINDOW, &job[i].shared);
 		tell_daemon(&job[i], CONTROL_CLOSE_DOMAIN, &job[i].area);
 	}
 }

@@ -154,6 +154,7 @@ static const struct {
 
 void scene_set(uint32_t scene)
 {
+	hardware_fit(scene / SCENES % HARDWARES);
 	nodes_start(scenes[scene % SCENES].nodes);
 }
 

@@ -19,7 +19,12 @@ enum scene {
 	SCENES,
 };
 
-/* Any number names one. */
+static inline uint32_t scene_on(enum scene scene, enum hardware kind)
+{
+	return scene + SCENES * kind;
+}
+
+/* Any number names a scene and its hardware. */
 void scene_set(uint32_t scene);
 /* Ends with the ranks gone. */
 void scene_play(uint32_t scene);

@@ -8,6 +8,7 @@
 
 #include "base/spin.h"
 #include "proxy/worker.h"
+#include "tests/fuzz/hardware.h"
 #include "tests/fuzz/target.h"
 #include "tests/link/random.h"
 
@@ -243,6 +244,7 @@ WRAP(epoll_wait, int)(int fd, struct epoll_event *events, int room, int timeout_
 		wait_for((struct wait){ 0 });
 		delay_ns = 0;
 	}
+	hardware_settle();
 	count = REAL(epoll_wait)(fd, events, room, 0);
 	self->vain_polls = count || delay_ns ? 0 : self->vain_polls + 1;
 	if (self->vain_polls > VAIN_POLLS)

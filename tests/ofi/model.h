@@ -60,6 +60,8 @@ struct request {
 };
 
 extern pthread_mutex_t model_lock;
+extern uint64_t model_seed;
+extern bool model_is_fuzzed;
 extern struct list model_regions, model_endpoints;
 extern struct fi_ops_msg model_message_ops;
 extern struct fi_ops_rma model_rma_ops;
@@ -67,3 +69,6 @@ extern struct fi_ops_cq model_queue_ops;
 
 void model_require(bool kept, const char *rule);
 void *model_alloc(size_t bytes);
+/* Starts its random choices and its numbering afresh, with no object open. What a forged offer
+ * causes then fails, and does not abort. */
+void model_begin_fuzzing(void);

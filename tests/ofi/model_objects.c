@@ -34,6 +34,13 @@ struct list model_regions = { &model_regions, &model_regions };
 struct list model_endpoints = { &model_endpoints, &model_endpoints };
 static _Atomic uint32_t last_number; /* for keys and addresses */
 
+void model_begin_fuzzing(void)
+{
+	model_seed = 1;
+	model_is_fuzzed = true;
+	last_number = 0;
+}
+
 void model_require(bool kept, const char *rule)
 {
 	if (kept)

@@ -12,7 +12,8 @@
 
 #define ERROR_BYTES_IN_1_17 80
 
-static uint64_t seed = 1;
+uint64_t model_seed = 1;
+bool model_is_fuzzed;
 static struct list spent = { &spent, &spent }; /* requests that are freed after the round */
 
 static bool holds(const struct region *region, uintptr_t address, size_t bytes, uint64_t access)
@@ -58,7 +59,7 @@ static ssize_t launch(struct fid_ep *ep, const struct request *request, void *de
 	bool full;
 
 	pthread_mutex_lock(&model_lock);
-	full = endpoint->flight_count == endpoint->most_flights || !random_below(&seed, 16);
+	full = endpoint->flight_count == endpoint->most_flights || !random_below(&model_seed, 16);
 	if (!full) {
 		admit(endpoint, &endpoint->flights, request, descriptor,
 		      request->is_write ? FI_WRITE : FI_SEND);
@@ -138,7 +139,11 @@ static void fly(struct endpoint *from, struct endpoint *target, struct request *
 	bool takes_receive = !flight->is_write || !target->spares_receives;
 	struct request *receive;
 
-	model_require(target->table->peer == from->address, "a target does not know its initiator");
+	if (target->table->peer != from->address) {
+		model_require(model_is_fuzzed, "a target does not know its initiator");
+		from->queue->has_error = true;
+		return;
+	}
 	if (flight->is_write && !flight->is_placed) {
 		place(target, flight);
 		from->queue->has_error |= !flight->is_placed;
@@ -170,7 +175,7 @@ static void advance(struct endpoint *from)
 		if (target->address != from->table->peer)
 			continue;
 		list_for_each_safe(flight, &from->flights, struct request, node)
-			if (!random_below(&seed, 3))
+			if (!random_below(&model_seed, 3))
 				fly(from, target, flight);
 	}
 }

@@ -9,6 +9,7 @@
 #include "tests/verbs/model.h"
 
 static uint64_t seed = 1;
+static bool is_fuzzed;
 
 /* NULL unless the key allows it. */
 static char *resolve(const struct ibv_pd *pd, struct ibv_sge piece, bool is_remote, unsigned access)
@@ -99,7 +100,10 @@ static enum ibv_wc_status deliver(struct pair *from, struct pair *to, const stru
 		is_write ? resolve(to->qp.pd, place, true, IBV_ACCESS_REMOTE_WRITE)
 			 : resolve(to->qp.pd, to->receive.piece, false, IBV_ACCESS_LOCAL_WRITE);
 
-	model_require(from->to_receive.path_mtu == to->to_receive.path_mtu, "MTUs differ");
+	if (from->to_receive.path_mtu != to->to_receive.path_mtu) {
+		model_require(is_fuzzed, "MTUs differ");
+		return IBV_WC_REM_INV_REQ_ERR;
+	}
 	model_require(source, "a source is not registered");
 	model_require(is_write || (target && bytes <= to->receive.piece.length),
 		      "a receive is not registered, or is too short");
@@ -166,6 +170,24 @@ static int poll_queue(struct ibv_cq *cq, int most, struct ibv_wc *completions)
 	}
 	pthread_mutex_unlock(&model_lock);
 	return count;
+}
+
+bool model_is_busy(void)
+{
+	bool is_busy = false;
+
+	pthread_mutex_lock(&model_lock);
+	list_for_each(pair, &model_pairs, struct pair, node)
+		is_busy |= pair->done < pair->posted ||
+			   (pair->qp.state == IBV_QPS_ERR && !pair->told_last_receive);
+	pthread_mutex_unlock(&model_lock);
+	return is_busy;
+}
+
+void model_begin_fuzzing(void)
+{
+	seed = 1;
+	is_fuzzed = true;
 }
 
 static int arm_queue(struct ibv_cq *cq, UNUSED int solicited_only)
