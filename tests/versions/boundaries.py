@@ -111,9 +111,12 @@ def librail():
     return exported | declared(PUBLIC, {re.split("[ @]", name)[1]: 0 for name in exported})
 
 
+def printed(variable):
+    return dict(line.split(" = ") for line in output_of(os.environ[variable]).splitlines())
+
+
 def layout():
-    offsets = output_of(os.environ["PRINT_SEGMENT"]).splitlines()
-    return declared(LAYOUT) | dict(line.split(" = ") for line in offsets)
+    return declared(LAYOUT) | printed("PRINT_SEGMENT")
 
 
 def state():
@@ -150,6 +153,9 @@ BOUNDARIES = [
     Boundary("layout", **macro("ipc/segment_format.h", "LAYOUT_VERSION"), facts=layout),
     Boundary(
         "wire", **macro("daemon/peers/handshake.h", "WIRE_VERSION"), facts=lambda: declared(WIRE)
+    ),
+    Boundary(
+        "planner", **macro("plan/tuning.h", "PLANNER_VERSION"), facts=lambda: printed("PRINT_PLANS")
     ),
     Boundary(
         "trace",

@@ -1,3 +1,4 @@
+print_plans = executable('print_plans', 'print_plans.c', dependencies: [plan, libsodium])
 print_segment = executable('print_segment', 'print_segment.c', dependencies: ipc)
 
 versions_python = find_program('python3')
@@ -8,6 +9,7 @@ versions_setup = {
     'LIBNCCL': libnccl.full_path(),
     'LIBNCCL_NET': nccl_net_plugin.full_path(),
     'LIBRAIL': librail_library.full_path(),
+    'PRINT_PLANS': print_plans.full_path(),
     'PRINT_SEGMENT': print_segment.full_path(),
     'PYTHONDONTWRITEBYTECODE': '1',
     'RAILCTL': railctl.full_path(),
@@ -19,6 +21,7 @@ versions_setup = {
     libnccl,
     nccl_net_plugin,
     librail_library,
+    print_plans,
     print_segment,
     railctl,
     raild,
