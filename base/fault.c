@@ -1,7 +1,9 @@
 #include "base/fault.h"
 
+#include <ctype.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/text.h"
@@ -45,6 +47,39 @@ void fault_append_ranks(struct fault *fault, const uint32_t *ranks, size_t count
 		fault_append(fault, "%s %u", i ? "," : "", ranks[i]);
 	if (count > RANKS_LISTED)
 		fault_append(fault, " and %zu more", count - RANKS_LISTED);
+}
+
+/* Appends the ranks that come next, if any do. Returns their length in `text`. */
+static size_t renumber_ranks(struct fault *fault, const char *text, const uint32_t *numbers,
+			     size_t count)
+{
+	const char *lead = strncmp(text, "ranks ", 6) == 0 ? "ranks " : "rank ", *at = text;
+
+	while (strncmp(at, lead, strlen(lead)) == 0 && isdigit((unsigned char)at[strlen(lead)])) {
+		char *end;
+		unsigned long rank = strtoul(at + strlen(lead), &end, 10);
+
+		fault_append(fault, "%s%lu", lead, rank < count ? numbers[rank] : rank);
+		at = end;
+		lead = ", ";
+	}
+	return (size_t)(at - text);
+}
+
+void fault_append_renumbered(struct fault *fault, const char *text, const uint32_t *numbers,
+			     size_t count)
+{
+	while (*text) {
+		size_t length = renumber_ranks(fault, text, numbers, count);
+
+		if (!length) {
+			/* Word by word, which keeps characters whole and names as they are. */
+			length = strcspn(text, " ");
+			length += text[length] == ' ';
+			fault_append(fault, "%.*s", (int)length, text);
+		}
+		text += length;
+	}
 }
 
 int fault_import(struct fault *fault, const struct fault *foreign)

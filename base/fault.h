@@ -28,5 +28,8 @@ int fault_set(struct fault *fault, int code, const char *format, ...) PRINTF_LIK
 void fault_append(struct fault *fault, const char *format, ...) PRINTF_LIKE(2, 3);
 /* Appends "rank 3" or "ranks 3, 5"; past sixteen, the first of them "and 40 more". */
 void fault_append_ranks(struct fault *fault, const uint32_t *ranks, size_t count);
+/* Appends the text, with each rank that it names in that way replaced by `numbers[rank]`. */
+void fault_append_renumbered(struct fault *fault, const char *text, const uint32_t *numbers,
+			     size_t count);
 /* Copies a fault that another process wrote: the result is negative, terminated and printable. */
 int fault_import(struct fault *fault, const struct fault *foreign);

@@ -7,6 +7,8 @@
  */
 #pragma once
 
+#include <string.h>
+
 #include "base/address.h"
 #include "base/fault.h"
 #include "base/text.h"
@@ -116,8 +118,16 @@ struct control_object {
 
 struct control_withdrawal {
 	struct control_object object;
-	struct fault cause; /* what the other ranks are told; without text, that this one gave up */
+	struct fault cause; /* what the other ranks are told; code zero blames this one */
 };
+
+#define PASSED_ON_LEAD "the join was given up: "
+
+/* Whether a join failed for a withdrawal's cause, whose ranks are those of another communicator. */
+static inline bool fault_is_passed_on(const struct fault *fault)
+{
+	return !strncmp(fault->text, PASSED_ON_LEAD, strlen(PASSED_ON_LEAD));
+}
 
 struct control_domain {
 	struct control_object object;

@@ -81,7 +81,9 @@ void join_drop_parent(struct rail_join *join)
 		return;
 	comm_lock(join->parent);
 	comm_unref_and_unlock(join->parent);
+	free(join->parent_ranks);
 	join->parent = NULL;
+	join->parent_ranks = NULL;
 }
 
 /* The job that starts a per-user daemon decides whether it has a key. */
@@ -176,11 +178,13 @@ int join_conclude(struct rail_join *join, rail_comm **out)
 	int r = rpc_end(&client->rpc, &join->call, &fds, 1);
 
 	atomic_fetch_sub(&client->joins, 1);
+	if (r < 0 && join->parent_ranks)
+		split_explain(join, &join->answer.fault);
 	if (!join->shrink)
 		join_drop_parent(join);
 	if (r < 0) {
 		explain_refusal(client, &join->answer.fault);
-		return r;
+		return join->answer.fault.code;
 	}
 	r = comm_open(client, &join->answer.object, fds.fds[0], join->timeout_ns, join->exact, out);
 	if (r >= 0)
@@ -223,16 +227,16 @@ static void withdraw(struct rail_join *join, const struct fault *cause)
  */
 static int follow_parent(struct rail_join *join)
 {
-	int r = split_check_parent(join);
+	struct fault cause;
 
-	if (r >= 0)
+	if (!join->parent || join->awaits_verdict || !split_check_parent(join, &cause))
 		return 0;
-	if (r != FAULT_ABORTED && join_ask_to_withdraw(join, true, error_slot()) >= 0) {
-		join_drop_parent(join);
+	join->awaits_verdict =
+		cause.code != FAULT_ABORTED && join_ask_to_withdraw(join, true, &cause) >= 0;
+	if (join->awaits_verdict)
 		return 0;
-	}
-	withdraw(join, error_slot());
-	return r;
+	withdraw(join, &cause);
+	return error_from(&cause);
 }
 
 int join_wait_until(struct rail_join *join, uint64_t deadline_ns, rail_comm **comm)
@@ -247,7 +251,7 @@ int join_wait_until(struct rail_join *join, uint64_t deadline_ns, rail_comm **co
 		if (rpc_await(&join->client->rpc, &join->call, until_ns) ||
 		    clock_now_ns() >= join->deadline_ns)
 			break;
-		r = join->parent ? follow_parent(join) : 0;
+		r = follow_parent(join);
 		if (r < 0 || clock_now_ns() >= deadline_ns)
 			return r;
 	}
@@ -349,16 +353,24 @@ int rail_join_wait_for(rail_join *join, uint64_t timeout_ns, rail_comm **comm)
 	return r;
 }
 
-int rail_join_cancel(rail_join *join)
+void join_cancel_for(struct rail_join *join, const struct fault *cause)
 {
 	struct fault latest = *error_slot();
+
+	if (join->shrink ? shrink_cancel(join) : !join->split || split_cancel(join))
+		withdraw(join, cause);
+	free(join);
+	*error_slot() = latest;
+}
+
+int rail_join_cancel(rail_join *join)
+{
+	struct fault cause;
 	int r = join_check(join);
 
 	if (r < 0)
 		return r;
-	if (join->shrink ? shrink_cancel(join) : !join->split || split_cancel(join))
-		withdraw(join, NULL);
-	free(join);
-	*error_slot() = latest;
+	join_cancel_for(join,
+			join->parent_ranks && split_parent_failure(join, &cause) ? &cause : NULL);
 	return 0;
 }

@@ -13,6 +13,9 @@ struct rail_join {
 	struct shrink *shrink;	  /* until a shrink ends */
 	struct rail_comm *parent; /* with a reference, until the join ends */
 	uint64_t parent_failed_ns;
+	uint32_t *parent_ranks; /* of a split's child, for as long as the parent is held */
+	uint32_t child_size;
+	bool awaits_verdict; /* whatever the parent does */
 
 	/* Once it has applied to the daemon. */
 	struct rpc_pending call;
@@ -32,6 +35,8 @@ int join_conclude(struct rail_join *join, rail_comm **comm);
 /* The join is answered as usual. `unless_prepared` spares one that may have admitted others. The
  * other ranks are told `cause`, or without one that this rank gave up. */
 int join_ask_to_withdraw(struct rail_join *join, bool unless_prepared, const struct fault *cause);
+/* As rail_join_cancel(). The other ranks are told `cause`, unless that is NULL. */
+void join_cancel_for(struct rail_join *join, const struct fault *cause);
 int join_apply(struct rail_join *join, const rail_id *id, int rank, int size);
 /* As rail_join_wait_for() and a blocking join, for one that has applied. They free nothing. */
 int join_wait_until(struct rail_join *join, uint64_t deadline_ns, rail_comm **comm);
@@ -39,8 +44,12 @@ int join_wait(struct rail_join *join, rail_comm **comm);
 
 /* split.c. Zero while the ballots are pending, and also once the join has applied. */
 int split_wait_for(struct rail_join *join, uint64_t timeout_ns, rail_comm **child);
-/* Zero, or why a rank that gave its color will never join. */
-int split_check_parent(struct rail_join *join);
+/* Zero, or why the parent has failed. */
+int split_parent_failure(const struct rail_join *join, struct fault *fault);
+/* The same, once it is clear that a rank that gave its color will never join. */
+int split_check_parent(struct rail_join *join, struct fault *fault);
+/* Rewords the join's failure, which knows ranks by their new numbers, for the caller of a split. */
+void split_explain(const struct rail_join *join, struct fault *fault);
 /* True if the ballots were in, and the join has applied after all. */
 bool split_cancel(struct rail_join *join);
 

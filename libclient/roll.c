@@ -1,6 +1,5 @@
 #include "libclient/roll.h"
 
-#include <ctype.h>
 #include <stdlib.h>
 
 #define FNV_OFFSET UINT64_C(0xcbf29ce484222325)
@@ -149,22 +148,6 @@ int roll_call(struct roll *roll, struct rail_comm *parent, struct fault *fault)
 	return 0;
 }
 
-/* Copies "rank 3" or "ranks 3, 5" renumbered, if that is what comes next. Returns its length. */
-static size_t renumber_ranks(const struct roll *roll, const char *text, struct fault *to)
-{
-	const char *lead = strncmp(text, "ranks ", 6) == 0 ? "ranks " : "rank ", *at = text;
-
-	while (strncmp(at, lead, strlen(lead)) == 0 && isdigit((unsigned char)at[strlen(lead)])) {
-		char *end;
-		unsigned long rank = strtoul(at + strlen(lead), &end, 10);
-
-		fault_append(to, "%s%lu", lead, rank < roll->count ? roll->survivors[rank] : rank);
-		at = end;
-		lead = ", ";
-	}
-	return (size_t)(at - text);
-}
-
 static void append_own_list(const struct roll *roll, struct fault *fault)
 {
 	struct absentees listed = { 0 };
@@ -184,17 +167,7 @@ void roll_explain(const struct roll *roll, struct fault *fault)
 	struct fault joined = *fault;
 
 	fault_set(fault, joined.code, "cannot shrink communicator %s: ", roll->parent_name);
-	for (const char *at = joined.text; *at;) {
-		size_t length = renumber_ranks(roll, at, fault);
-
-		if (!length) {
-			/* Word by word, which keeps characters whole and names as they are. */
-			length = strcspn(at, " ");
-			length += at[length] == ' ';
-			fault_append(fault, "%.*s", (int)length, at);
-		}
-		at += length;
-	}
+	fault_append_renumbered(fault, joined.text, roll->survivors, roll->count);
 	if (joined.code == FAULT_MISMATCH)
 		append_own_list(roll, fault);
 	if (joined.code == FAULT_MISMATCH || joined.code == FAULT_TIMEOUT)

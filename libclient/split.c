@@ -21,25 +21,28 @@ struct split {
 	struct ballot ballots[];
 };
 
-static bool goes_before(const struct ballot *ballots, uint32_t a, uint32_t b)
+static int compare_ranks(const void *left, const void *right, void *split)
 {
-	return ballots[a].key != ballots[b].key ? ballots[a].key < ballots[b].key : a < b;
+	const struct ballot *ballots = ((const struct split *)split)->ballots;
+	uint32_t a = *(const uint32_t *)left, b = *(const uint32_t *)right;
+
+	if (ballots[a].key != ballots[b].key)
+		return ballots[a].key < ballots[b].key ? -1 : 1;
+	return (a > b) - (a < b);
 }
 
-static int apply_for_color(struct rail_join *join, const struct split *split)
+static int apply_for_color(struct rail_join *join, struct split *split)
 {
-	const struct ballot *ballots = split->ballots;
-	uint32_t me = split->rank, first = me;
-	int rank = 0, size = 0;
+	uint32_t *ranks = join->parent_ranks;
+	int rank = 0;
 
-	for (uint32_t other = 0; other < split->size; other++) {
-		if (ballots[other].color != ballots[me].color)
-			continue;
-		size++;
-		rank += goes_before(ballots, other, me);
-		first = goes_before(ballots, other, first) ? other : first;
-	}
-	return join_apply(join, &ballots[first].id, rank, size);
+	for (uint32_t other = 0; other < split->size; other++)
+		if (split->ballots[other].color == split->ballots[split->rank].color)
+			ranks[join->child_size++] = other;
+	qsort_r(ranks, join->child_size, sizeof(*ranks), compare_ranks, split);
+	while (ranks[rank] != split->rank)
+		rank++;
+	return join_apply(join, &split->ballots[ranks[0]].id, rank, (int)join->child_size);
 }
 
 /* Takes the all-gather's result. Zero if the join has applied, 1 if this rank has no color. */
@@ -65,22 +68,41 @@ static int count_ballots(struct rail_join *join, int result, rail_comm **child)
 	return result;
 }
 
-int split_check_parent(struct rail_join *join)
+int split_parent_failure(const struct rail_join *join, struct fault *fault)
 {
 	struct rail_comm *parent = join->parent;
-	struct fault fault;
-	uint64_t grace_ns;
 	int r;
 
 	comm_lock(parent);
-	r = parent->closed ? 0 : member_check(&parent->member, &fault);
+	r = parent->closed ? 0 : member_check(&parent->member, fault);
 	comm_unlock(parent);
-	if (r >= 0)
+	return MIN(r, 0);
+}
+
+int split_check_parent(struct rail_join *join, struct fault *fault)
+{
+	int r = split_parent_failure(join, fault);
+	uint64_t grace_ns = r == FAULT_DAEMON_LOST ? LOST_DAEMON_GRACE_NS : FAILED_PARENT_GRACE_NS;
+
+	if (!r)
 		return 0;
 	if (!join->parent_failed_ns)
 		join->parent_failed_ns = clock_now_ns();
-	grace_ns = r == FAULT_DAEMON_LOST ? LOST_DAEMON_GRACE_NS : FAILED_PARENT_GRACE_NS;
-	return clock_now_ns() - join->parent_failed_ns < grace_ns ? 0 : error_from(&fault);
+	return clock_now_ns() - join->parent_failed_ns < grace_ns ? 0 : r;
+}
+
+void split_explain(const struct rail_join *join, struct fault *fault)
+{
+	struct fault joined = *fault, parent;
+
+	if (fault_is_passed_on(fault))
+		return;
+	*fault->text = '\0';
+	/* A rank that gave up or exited may only have been reacting to the parent. */
+	if ((joined.code == FAULT_ABORTED || joined.code == FAULT_RANK_DEAD) &&
+	    split_parent_failure(join, &parent) < 0)
+		fault_set(fault, parent.code, "%s; in the split, ", parent.text);
+	fault_append_renumbered(fault, joined.text, join->parent_ranks, join->child_size);
 }
 
 static int prepare(struct rail_join *join, rail_comm *comm, int color, int key,
@@ -103,8 +125,11 @@ static int prepare(struct rail_join *join, rail_comm *comm, int color, int key,
 	if (r < 0)
 		return r;
 	split = calloc(1, sizeof(*split) + comm->size * sizeof(mine));
-	if (!split)
+	join->parent_ranks = split ? calloc(comm->size, sizeof(*join->parent_ranks)) : NULL;
+	if (!join->parent_ranks) {
+		free(split);
 		return error_from_errno(ENOMEM, "split");
+	}
 	split->rank = comm->member.rank;
 	split->size = comm->size;
 	split->ballots[split->rank] = mine;

@@ -203,14 +203,17 @@ void join_withdraw(struct client *client, const struct control_withdrawal *reque
 
 	list_for_each(join, &client->joins, struct join, node) {
 		struct control_answer answer = { .serial = serial };
+		struct fault cause;
 
 		if (join->serial != serial || join->withdrawn)
 			continue;
 		/* Others may have been admitted, and would take this survivor for a dead one. */
 		if (unless_prepared && join->applicant.communicator)
 			return;
-		fault_import(&answer.fault, &request->cause);
-		if (!*answer.fault.text)
+		fault_import(&cause, &request->cause);
+		if (request->cause.code)
+			fault_set(&answer.fault, cause.code, PASSED_ON_LEAD "%s", cause.text);
+		else
 			fault_set(&answer.fault, FAULT_ABORTED, "rank %u gave up joining",
 				  join->applicant.application.rank);
 		client_answer(client, &answer, NULL);
@@ -352,7 +355,7 @@ static void host_finish(UNUSED void *context, struct applicant *applicant,
 		member_record_leave(member);
 	if (unwanted) {
 		join_free(join);
-	} else if (fault && fault->code == FAULT_TIMEOUT) {
+	} else if (fault && fault->code == FAULT_TIMEOUT && !fault_is_passed_on(fault)) {
 		refuse_for_timeout(join, *fault);
 	} else if (fault) {
 		refuse(join, fault);

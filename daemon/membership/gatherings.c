@@ -340,7 +340,9 @@ void gatherings_on_withdraw(struct membership *membership, const struct node_car
 {
 	struct gathering *gathering = find_by_key(&membership->gatherings, message->key);
 	uint32_t rank = message->rank;
+	bool was_asked_for;
 	struct seat *seat;
+	int code;
 
 	if (!gathering || rank >= gathering->first.size)
 		return;
@@ -349,12 +351,13 @@ void gatherings_on_withdraw(struct membership *membership, const struct node_car
 	if (!seat->ticket || seat->ticket != message->ticket ||
 	    node_of(gathering, rank)->node != from->node)
 		return;
-	if (fault_import(&gathering->failure, &message->fault) == FAULT_RANK_DEAD) {
-		if (!gathering->failure.text[0])
-			fault_set(&gathering->failure, FAULT_RANK_DEAD,
-				  "rank %u (pid %u on node %s) died while joining", rank, seat->pid,
-				  from->name);
-	} else if (gathering->failure.code != FAULT_ABORTED) {
+	code = fault_import(&gathering->failure, &message->fault);
+	was_asked_for = code == FAULT_ABORTED || fault_is_passed_on(&gathering->failure);
+	if (!was_asked_for && code == FAULT_RANK_DEAD) {
+		fault_set(&gathering->failure, FAULT_RANK_DEAD,
+			  "rank %u (pid %u on node %s) died while joining", rank, seat->pid,
+			  from->name);
+	} else if (!was_asked_for) {
 		conclude(membership, gathering);
 		return;
 	}

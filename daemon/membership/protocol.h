@@ -42,7 +42,7 @@ struct withdraw_message {
 	uint32_t rank;
 	uint64_t ticket;
 	uint8_t key[MEETING_KEY_BYTES];
-	struct fault fault; /* FAULT_RANK_DEAD without text is worded by the gathering daemon */
+	struct fault fault; /* the rank's own death is worded by the gathering daemon */
 };
 
 /* Followed by `node_count` node cards and `size` roster seats, and any annex. */

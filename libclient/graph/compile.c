@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "libclient/graph/graph.h"
+#include "libclient/join.h"
 #include "libclient/rma/domain.h"
 
 _Static_assert(RAIL_GRAPH_COLLECTIVES == RING_DEPTH, "graph.h states the limit");
@@ -70,7 +71,7 @@ static int join_twins(struct rail_graph *graph)
 		cause = *error_slot();
 	for (uint32_t i = 0; i < begun; i++) {
 		if (cause.code)
-			rail_join_cancel(joins[i]);
+			join_cancel_for(joins[i], &cause);
 		else if (rail_join_wait_for(joins[i], RAIL_NO_TIMEOUT, &graph->own_comms[i].twin) <
 			 0)
 			cause = *error_slot();

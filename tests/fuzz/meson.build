@@ -1,5 +1,6 @@
 # './dev fuzz' builds this with libFuzzer. Any other build replays seeds and saved inputs.
 if not has_verbs or not libfabric.found()
+  test('needs the headers of libibverbs and libfabric', find_program('sh'), args: ['-c', 'exit 77'], suite: 'fuzz')
   subdir_done()
 endif
 

@@ -7,10 +7,10 @@ program=$(realpath "$1") work=$(realpath -m "$2/$3") target=$3 seconds=$4
 
 # What each target is for, as a pattern of source files.
 declare -A subjects=(
-	[control]='daemon/clients/(allocation|client|domains|join|lease|site_record)[.]c'
-	[descriptors]='ipc/(collective|entry_list|match|pair|program|run)[.]c|proxy/engine/(after/|collectives|messages|rma/ring)'
+	[control]='daemon/clients/(allocation|allocation_device|client|domains|join|lease|site_record)[.]c|daemon/gpus/device_memory'
+	[descriptors]='ipc/(collective|entry_list|match|pair|program|run)[.]c|proxy/engine/(after/|device/(runs|steps)|collectives|messages|rma/ring)'
 	[greeting]='daemon/peers/(greeting|handshake)[.]c'
-	[peers]='daemon/peers/(mail|peer)[.]c|daemon/membership/|daemon/relays/|proxy/link/|proxy/transport/tcp_stream|proxy/engine/(links|network|envelopes|departures|inquiry|survey|relays/|rma/(arrivals|inbox))'
+	[peers]='daemon/peers/(mail|peer|queue_pair)[.]c|proxy/transport/(verbs|ofi)/receive|daemon/membership/|daemon/relays/|proxy/link/|proxy/transport/tcp_stream|proxy/engine/(links|network|envelopes|departures|inquiry|survey|relays/|rma/(arrivals|inbox))'
 	[state]='keep[.]c|proxy/archive|daemon/handover/(contents|parcel)'
 	[status]='daemon/status/(dispatch|request|events)|daemon/tenants/settings|daemon/why/question|daemon/service/drain|daemon/trace/(session|subject)'
 	[files]='ini/|daemon/config(_load|_rails|_reach|_tenants)?[.]c|topology/(cabling|file|json|select|relays)'

@@ -142,7 +142,13 @@ static void poll_until_joined(rail_join *join, int joined)
 	      status_number(0, "joins.0.joined") == joined);
 }
 
-/* Rank 2 gives its color and never applies. Rank 1 hears of that only from rank 0's withdrawal. */
+enum reaction {
+	WAITS,
+	CANCELS,
+	EXITS,
+};
+
+/* Rank 2 gives its color and never applies. Rank 1 hears only of what rank 0 then does. */
 static void a_split_that_is_given_up_names_the_dead(struct rank *self)
 {
 	rail_comm *child;
@@ -150,17 +156,63 @@ static void a_split_that_is_given_up_names_the_dead(struct rank *self)
 
 	CHECK_OK(rail_comm_split_begin(self->comm, 0, 0, NULL, &join));
 	if (self->rank == 2) {
-		stage_await(self->job, 0, 1);
+		stage_await(self->job, 0, 2);
+		_exit(EXIT_SUCCESS);
+	}
+	poll_until_joined(join, 2);
+	stage_reach(self->job, 0);
+	AWAIT(rail_comm_check(self->comm) < 0);
+	if (self->rank == 1)
+		AWAIT(status_number(0, "joins.#") == 0);
+	if (self->rank == 0 && self->argument == EXITS)
+		_exit(EXIT_SUCCESS);
+	if (self->rank == 0 && self->argument == CANCELS)
+		CHECK_OK(rail_join_cancel(join));
+	else
+		CHECK_ERROR(rail_join_wait_for(join, RAIL_NO_TIMEOUT, &child), RAIL_ERR_RANK_DEAD,
+			    "rank 2");
+}
+
+/* The keys turn the order round, so rank 2 would be the child's rank 0. */
+static void a_split_names_ranks_as_the_parent_does(struct rank *self)
+{
+	rail_comm *child;
+	rail_join *join;
+
+	CHECK_OK(rail_comm_split_begin(self->comm, 0, -self->rank, NULL, &join));
+	if (self->rank == 2) {
+		poll_until_joined(join, 1);
+		CHECK_OK(rail_join_cancel(join));
+	}
+	rank_sync(self);
+	if (self->rank != 2)
+		CHECK_ERROR(rail_join_wait_for(join, RAIL_NO_TIMEOUT, &child), RAIL_ERR_ABORTED,
+			    "rank 2 gave up");
+	rank_sync(self);
+}
+
+/* Rank 1 applies late, and has no parent left to tell it that rank 2's node is lost. */
+static void a_late_rank_is_told_why_a_split_was_given_up(struct rank *self)
+{
+	rail_comm *child;
+	rail_join *join;
+
+	CHECK_OK(rail_comm_split_begin(self->comm, 0, 0, NULL, &join));
+	CHECK_EQUAL(rail_comm_drain(self->comm, RAIL_NO_TIMEOUT), 1);
+	rank_sync(self);
+	if (self->rank == 2) {
+		process_kill(node_process(1));
 		_exit(EXIT_SUCCESS);
 	}
 	if (self->rank == 1) {
-		poll_until_joined(join, 2);
-		stage_reach(self->job, 0);
-		stage_await(self->job, 1, 1);
+		AWAIT(rail_comm_check(self->comm) < 0);
+		CHECK_OK(rail_comm_destroy(self->comm));
+		self->comm = NULL;
+		stage_await(self->job, 0, 1);
 	}
-	CHECK_ERROR(rail_join_wait_for(join, RAIL_NO_TIMEOUT, &child), RAIL_ERR_RANK_DEAD,
-		    "rank 2");
-	stage_reach(self->job, 1);
+	CHECK_ERROR(rail_join_wait_for(join, RAIL_NO_TIMEOUT, &child), RAIL_ERR_DAEMON_LOST,
+		    "node-1");
+	stage_reach(self->job, 0);
 }
 
 /* Node 1 is slow to get ready, and meanwhile rank 2, which has no color, fails the parent. */
@@ -253,7 +305,11 @@ static const struct scenario scenarios[] = {
 	PAIR_HERE_AND_ACROSS(cancelling_races_with_the_verdict, .unjoined = true),
 	PAIR_HERE_AND_ACROSS(cancelling_a_split_aborts_its_parent),
 	PAIR_HERE_AND_ACROSS(a_death_in_mid_split_fails_it),
-	SCENARIO(a_split_that_is_given_up_names_the_dead, "011"),
+	SCENARIO(a_split_that_is_given_up_names_the_dead, "011", WITH(WAITS)),
+	SCENARIO(a_split_that_is_given_up_names_the_dead, "011", WITH(CANCELS)),
+	SCENARIO(a_split_that_is_given_up_names_the_dead, "011", WITH(EXITS)),
+	SCENARIO(a_split_names_ranks_as_the_parent_does, "000"),
+	SCENARIO(a_late_rank_is_told_why_a_split_was_given_up, "001"),
 	SCENARIO(a_split_that_all_have_joined_outlives_its_parent, "010"),
 	SCENARIO(half_admitted_jobs_do_not_wait_for_each_other, "01", .unjoined = true,
 		 .node.setting = "budget.communicators=1"),

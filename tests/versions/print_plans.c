@@ -73,6 +73,20 @@ static uint64_t digest_sites(const struct topology *topology, struct signature s
 	return sum;
 }
 
+static uint64_t digest_roots(const struct topology *topology, struct signature signature)
+{
+	const uint32_t roots[] = { 0, topology->ranks / 3, topology->ranks - 1 };
+	bool has_root = signature.kind == OP_REDUCE || signature.kind == OP_BROADCAST ||
+			signature.kind == OP_GATHER || signature.kind == OP_SCATTER;
+	uint64_t sum = 0;
+
+	for (size_t i = 0; i < (has_root ? ARRAY_SIZE(roots) : 1); i++) {
+		signature.root = roots[i];
+		sum = 3 * sum + digest_sites(topology, signature);
+	}
+	return sum;
+}
+
 static uint64_t digest_kind(const struct topology *topology, enum operation_kind kind)
 {
 	static const uint64_t counts[] = { 0, 1, 2001, 9001, 300007, 20000003 };
@@ -90,7 +104,7 @@ static uint64_t digest_kind(const struct topology *topology, enum operation_kind
 
 			signature.kind = kind;
 			signature.count = counts[i];
-			sum += digest_sites(topology, signature);
+			sum += digest_roots(topology, signature);
 		}
 	}
 	return sum;
