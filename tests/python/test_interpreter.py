@@ -73,6 +73,7 @@ def test_import_railyard_before_torch():
         import sys
         import railyard
         assert "torch" not in sys.modules
+        assert railyard.torch.Graph
     """
     assert_runs_cleanly(imports, DESTROY)
 
