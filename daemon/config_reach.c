@@ -209,8 +209,9 @@ static bool can_yield(const char *pattern, const char *name)
 	for (pattern = strpbrk(pattern, WILDCARDS); pattern;
 	     pattern = strpbrk(strchrnul(pattern, '/'), WILDCARDS)) {
 		name = strchr(name, '/');
-		if (!name++)
+		if (!name)
 			return false;
+		name++;
 	}
 	return !strchr(name, '/');
 }

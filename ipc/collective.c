@@ -325,7 +325,8 @@ void collective_serve_self(const struct plan *plan, struct site *site, uint64_t 
 	 * where one step would overwrite what another reads. */
 	if (input == output && (kind == OP_ALLTOALL || kind == OP_ALLTOALLV))
 		input = site_ring_entry(site, site->self, sequence)->payload;
-	for (const struct step *step = steps->items; step < steps->items + steps->count; step++) {
+	for (uint32_t at = 0; at < steps->count; at++) {
+		const struct step *step = &steps->items[at];
 		const struct operand *operands = plan->operands.items + step->operands;
 		struct fold_source *sources = site->fold_sources;
 		void *target;

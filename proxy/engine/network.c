@@ -19,13 +19,14 @@ static uint32_t *unfinished_in(struct network *network, uint32_t round)
 	return &network->unfinished[round & network->round_mask];
 }
 
-/* What it held is lost. The capacity is zero if there is no memory. */
+/* What it held is lost. The capacity is zero if there is no memory. Even an idle relay, which has
+ * no steps, gets a table to point into. */
 static void *make_room(void *table, uint32_t *capacity, uint32_t needed, size_t item_bytes)
 {
-	if (needed <= *capacity)
+	if (table && needed <= *capacity)
 		return table;
 	free(table);
-	table = calloc(needed, item_bytes);
+	table = calloc(MAX(needed, 1), item_bytes);
 	*capacity = table ? needed : 0;
 	return table;
 }

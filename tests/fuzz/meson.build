@@ -58,7 +58,7 @@ foreach target, finds : {
   'descriptors': [],
   'files': [],
   'greeting': [],
-  'peers': ['bool-on-the-wire', 'redial-storm'],
+  'peers': ['bool-on-the-wire', 'redial-storm', 'relay-without-steps'],
   'state': ['bool-of-seven', 'exchange-of-no-member', 'no-threads'],
   'status': [],
   'trace': [],

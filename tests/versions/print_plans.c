@@ -26,7 +26,8 @@ static uint64_t digest_of(const struct plan *plan, uint32_t site)
 	const struct step_list *steps = &plan->steps[PHASE_NETWORK];
 	uint64_t sum = 0;
 
-	for (const struct step *step = steps->items; step < steps->items + steps->count; step++) {
+	for (uint32_t at = 0; at < steps->count; at++) {
+		const struct step *step = &steps->items[at];
 		uint64_t facts[] = { site,
 				     plan->signature.count,
 				     plan->window,

@@ -114,7 +114,9 @@ static bool survey_links(struct device_run *on_device)
 	struct hosted *hosted = on_device->hosted;
 	bool has_bulk = false;
 
-	for (const struct step *step = steps->items; step < steps->items + steps->count; step++) {
+	for (uint32_t at = 0; at < steps->count; at++) {
+		const struct step *step = &steps->items[at];
+
 		if ((step->kind != STEP_SEND && step->kind != STEP_RECV) ||
 		    !plan_piece_is_bulk(plan, plan->operands.items[step->operands].data,
 					step_bytes(plan, step, 0),
