@@ -7,12 +7,14 @@
 #include <sys/epoll.h>
 
 #include "base/spin.h"
+#include "daemon/config.h"
 #include "proxy/worker.h"
 #include "tests/fuzz/hardware.h"
 #include "tests/fuzz/target.h"
 #include "tests/link/random.h"
 
-#define MOST_THREADS 16
+/* A handed-over state may give its successor any number of proxy threads. */
+#define MOST_THREADS (16 + MAX_PROXY_THREADS)
 #define START_NS (1000 * NS_PER_S)
 /* A thread that polls in vain this often is put to sleep, for longer each time. */
 #define VAIN_POLLS 64
